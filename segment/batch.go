@@ -1,0 +1,85 @@
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// ErrCorrupt marks bytes that fail their checksum or contradict their metadata.
+var ErrCorrupt = errors.New("corrupt")
+
+// BatchHeaderSize is how many bytes [ParseBatch] needs at most.
+const BatchHeaderSize = 61
+
+// A record batch starts as below, big-endian. Logs that Kafka wrote before
+// 0.11 hold messages (magic 0 and 1) instead, and brokers still serve them.
+//
+//	offset  magic 2                         magic 0 and 1
+//	0       first offset                    last offset
+//	8       length of the rest              length of the rest
+//	12      leader epoch                    CRC-32 of the bytes from 16
+//	16      magic                           magic
+//	17      CRC-32C of the bytes from 21    attributes; at 18, magic 1's timestamp
+//	23      last offset, less the first
+//	27      first timestamp
+//	35      greatest timestamp
+const (
+	lengthEnd = 12
+	magicAt   = 16
+)
+
+// headerSizes is indexed by magic.
+var headerSizes = [...]int{18, 26, BatchHeaderSize}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// A Batch is the header of a record batch.
+type Batch struct {
+	FirstOffset    int64 // before magic 2, the same as LastOffset
+	LastOffset     int64
+	Size           int64 // with the header
+	FirstTimestamp int64 // -1 if the batch has none
+
+	crc      uint32
+	crcFrom  int
+	crcTable *crc32.Table
+}
+
+// headerSize says how long the header that starts with p is, as far as p tells.
+func headerSize(p []byte) int {
+	if len(p) <= magicAt || int(p[magicAt]) >= len(headerSizes) {
+		return magicAt + 1
+	}
+	return headerSizes[p[magicAt]]
+}
+
+// ParseBatch reads the header at the start of p. It does not check the CRC.
+func ParseBatch(p []byte) (Batch, error) {
+	if len(p) < headerSize(p) {
+		return Batch{}, fmt.Errorf("%w: a batch header is cut short", ErrCorrupt)
+	}
+	be := binary.BigEndian
+	offset := int64(be.Uint64(p))
+	b := Batch{
+		FirstOffset: offset, LastOffset: offset, FirstTimestamp: -1,
+		Size: lengthEnd + int64(int32(be.Uint32(p[8:]))),
+		crc:  be.Uint32(p[12:]), crcFrom: magicAt, crcTable: crc32.IEEETable,
+	}
+	switch p[magicAt] {
+	case 0:
+	case 1:
+		b.FirstTimestamp = int64(be.Uint64(p[18:]))
+	case 2:
+		b.crc, b.crcFrom, b.crcTable = be.Uint32(p[17:]), 21, castagnoli
+		b.LastOffset += int64(int32(be.Uint32(p[23:])))
+		b.FirstTimestamp = int64(be.Uint64(p[27:]))
+	default:
+		return Batch{}, fmt.Errorf("%w: a batch has the unknown magic %d", ErrCorrupt, p[magicAt])
+	}
+	if b.Size < int64(headerSize(p)) || b.LastOffset < b.FirstOffset {
+		return Batch{}, fmt.Errorf("%w: the batch at offset %d has an impossible length", ErrCorrupt, offset)
+	}
+	return b, nil
+}

@@ -1,0 +1,93 @@
+package segment
+
+import (
+	"fmt"
+	"hash/crc32"
+)
+
+// A Checker verifies a segment's log as it is written to it, in pieces of any
+// size and in constant memory: each batch's CRC, and that offsets rise within
+// the segment's range. Offsets lie outside the CRC, but in a log with no gaps
+// any change to one breaks that order.
+type Checker struct {
+	next, last int64 // the offsets that are still allowed
+	position   int64 // of the current batch
+	oldest     int64
+
+	header []byte
+	batch  Batch
+	left   int64 // bytes of the current batch still to come
+	crc    uint32
+}
+
+// NewChecker checks the log of m from position, which is the start of a batch.
+func NewChecker(m Metadata, position int64) *Checker {
+	return &Checker{next: m.StartOffset, last: m.EndOffset, position: position, oldest: -1}
+}
+
+// Write implements [io.Writer]. Its errors match [ErrCorrupt].
+func (c *Checker) Write(p []byte) (int, error) {
+	size := len(p)
+	for len(p) > 0 {
+		var n int
+		var err error
+		if c.left == 0 {
+			n, err = c.readHeader(p)
+		} else {
+			n, err = c.readBody(p)
+		}
+		if err != nil {
+			return size - len(p), fmt.Errorf("at byte %d: %w", c.position, err)
+		}
+		p = p[n:]
+	}
+	return size, nil
+}
+
+func (c *Checker) readHeader(p []byte) (int, error) {
+	n := min(len(p), headerSize(c.header)-len(c.header))
+	c.header = append(c.header, p[:n]...)
+	if len(c.header) < headerSize(c.header) {
+		return n, nil
+	}
+	b, err := ParseBatch(c.header)
+	if err != nil {
+		return 0, err
+	}
+	if b.FirstOffset < c.next || b.LastOffset > c.last {
+		return 0, fmt.Errorf("%w: a batch has offsets %d to %d, where only %d to %d can be",
+			ErrCorrupt, b.FirstOffset, b.LastOffset, c.next, c.last)
+	}
+	c.batch, c.left = b, b.Size-int64(len(c.header))
+	c.crc = crc32.Checksum(c.header[b.crcFrom:], b.crcTable)
+	c.header = c.header[:0]
+	_, err = c.readBody(nil) // a batch that the cleaner emptied is only a header
+	return n, err
+}
+
+func (c *Checker) readBody(p []byte) (int, error) {
+	n := min(int64(len(p)), c.left)
+	c.crc = crc32.Update(c.crc, c.batch.crcTable, p[:n])
+	if c.left -= n; c.left > 0 {
+		return int(n), nil
+	}
+	if c.crc != c.batch.crc {
+		return 0, fmt.Errorf("%w: the batch at offset %d fails its CRC", ErrCorrupt, c.batch.FirstOffset)
+	}
+	c.next, c.position = c.batch.LastOffset+1, c.position+c.batch.Size
+	if t := c.batch.FirstTimestamp; t >= 0 && (c.oldest < 0 || t < c.oldest) {
+		c.oldest = t
+	}
+	return int(n), nil
+}
+
+// Close reports a log that ends inside a batch.
+func (c *Checker) Close() error {
+	if c.left > 0 || len(c.header) > 0 {
+		return fmt.Errorf("at byte %d: %w: the log ends inside a batch", c.position, ErrCorrupt)
+	}
+	return nil
+}
+
+// OldestTimestamp is the least first timestamp of the batches so far, or -1.
+func (c *Checker) OldestTimestamp() int64 { return c.oldest }

@@ -1,0 +1,75 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// A State is a step in the life of a copy. The numbers are Kafka's.
+type State uint8
+
+// The states, in the order that a copy goes through them.
+const (
+	CopyStarted State = iota
+	CopyFinished
+	DeleteStarted
+	DeleteFinished
+)
+
+// An Epoch is a leader epoch and its first offset in a segment.
+type Epoch struct {
+	Epoch int32
+	Start int64
+}
+
+// Metadata describes a copy, as Kafka's RemoteLogSegmentMetadata does.
+type Metadata struct {
+	ID            ID
+	StartOffset   int64
+	EndOffset     int64 // inclusive
+	MaxTimestamp  int64 // Unix milliseconds
+	EventTime     int64 // Unix milliseconds of the last change of State
+	Size          int64 // bytes of the log file
+	BrokerID      int32 // who made the last change of State
+	State         State
+	TxnIndexEmpty bool    // false is always safe
+	Epochs        []Epoch // rising, and never empty
+	Custom        []byte  // the storage manager's own; nil if there is none
+}
+
+// Validate reports metadata that no broker would write.
+func (m Metadata) Validate() error {
+	switch {
+	case m.StartOffset < 0 || m.EndOffset < m.StartOffset:
+		return fmt.Errorf("offsets %d to %d are not a range", m.StartOffset, m.EndOffset)
+	case m.Size < 0 || m.Size > math.MaxInt32:
+		return fmt.Errorf("size %d is outside Kafka's range for a segment", m.Size)
+	case m.State > DeleteFinished:
+		return fmt.Errorf("state %d is unknown", m.State)
+	case len(m.Epochs) == 0:
+		return errors.New("it has no leader epoch")
+	}
+	for i := 1; i < len(m.Epochs); i++ {
+		if m.Epochs[i].Epoch <= m.Epochs[i-1].Epoch {
+			return fmt.Errorf("leader epoch %d follows %d", m.Epochs[i].Epoch, m.Epochs[i-1].Epoch)
+		}
+	}
+	return nil
+}
+
+// An Index is one of the five small files that go with a segment's log.
+type Index uint8
+
+// The indexes, in the order that they are stored.
+const (
+	OffsetIndex Index = iota
+	TimeIndex
+	ProducerSnapshot
+	LeaderEpochs
+	TransactionIndex
+)
+
+func (i Index) String() string {
+	return [...]string{"offset index", "time index", "producer snapshot", "leader epoch checkpoint", "transaction index"}[i]
+}
