@@ -1,0 +1,64 @@
+package rsm
+
+import (
+	"cmp"
+	"fmt"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+)
+
+// Limits of [Options].
+const (
+	MinChunkSize = 4 << 10
+	MaxChunkSize = 64 << 20
+	MaxPartSize  = 1 << 30
+)
+
+const (
+	defaultChunkSize = 4 << 20
+	defaultPartSize  = 8 << 20
+	uploadMemory     = 64 << 20
+)
+
+// Options configure a [Bucket]. The zero value works.
+type Options struct {
+	// Prefix is put before every key as it is.
+	Prefix string
+	// ChunkSize is recorded in new manifests. The default is 4 MiB.
+	ChunkSize int64
+	// PartSize is the unit of upload. The default is 8 MiB. All uploads
+	// together hold 64 MiB, or two parts if that is more.
+	PartSize int64
+	// UploadRate limits all uploads together, in bytes per second. 0 is no limit.
+	UploadRate int64
+}
+
+// A Bucket reads and writes segments. It is safe for concurrent use.
+type Bucket struct {
+	store   Store
+	prefix  string
+	chunk   int64
+	buffers *buffers
+	indexes *semaphore.Weighted // bytes of index files in memory
+	limiter *rate.Limiter
+}
+
+// New returns a Bucket on store. It makes no request.
+func New(store Store, o Options) (*Bucket, error) {
+	chunk, part := cmp.Or(o.ChunkSize, defaultChunkSize), cmp.Or(o.PartSize, defaultPartSize)
+	switch {
+	case chunk < MinChunkSize || chunk > MaxChunkSize:
+		return nil, fmt.Errorf("chunk size %d: use %d to %d", chunk, MinChunkSize, MaxChunkSize)
+	case part < MinPartSize || part > MaxPartSize:
+		return nil, fmt.Errorf("part size %d: use %d to %d", part, MinPartSize, MaxPartSize)
+	case o.UploadRate < 0:
+		return nil, fmt.Errorf("upload rate %d: use a positive number, or 0 for no limit", o.UploadRate)
+	}
+	return &Bucket{
+		store: store, prefix: o.Prefix, chunk: chunk,
+		buffers: newBuffers(part, max(2, uploadMemory/part)),
+		indexes: semaphore.NewWeighted(indexMemory),
+		limiter: newLimiter(o.UploadRate),
+	}, nil
+}

@@ -1,0 +1,49 @@
+package rsm
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+)
+
+// Probe makes each kind of request that tiering needs, through the code that
+// segments use, on a small object named <prefix>tierd-probe/<name>. Callers
+// that probe at the same time need different names.
+func (b *Bucket) Probe(ctx context.Context, name string) error {
+	key := b.prefix + "tierd-probe/" + name
+	// Listing comes first: SeaweedFS answers a write to a missing bucket by creating it.
+	for _, err := range b.store.List(ctx, key) {
+		if err != nil {
+			return fmt.Errorf("list: %w", err)
+		}
+	}
+	content := []byte(rand.Text())
+	if err := b.put(ctx, key, nil); err != nil {
+		return err
+	}
+	if err := b.store.Abort(ctx, key); err != nil {
+		return fmt.Errorf("abort uploads of %s: %w", key, err)
+	}
+	err := b.putParts(ctx, key, int64(len(content)), func(p []byte) error { copy(p, content); return nil })
+	if err != nil {
+		return err
+	}
+	body, err := b.store.Get(ctx, key, 1, int64(len(content)-2))
+	if err != nil {
+		return fmt.Errorf("read %s: %w", key, err)
+	}
+	defer body.Close()
+	got, err := io.ReadAll(io.LimitReader(body, int64(len(content))))
+	if err != nil {
+		return fmt.Errorf("read %s: %w", key, err)
+	}
+	if !bytes.Equal(got, content[1:len(content)-1]) {
+		return fmt.Errorf("read %s: the store returned other bytes than were written; it must support ranged reads", key)
+	}
+	if err := b.store.Delete(ctx, []string{key}); err != nil {
+		return fmt.Errorf("delete %s: %w", key, err)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+// Package s3store is an [rsm.Store] on Amazon S3, or on a server that speaks
+// its protocol.
+package s3store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/logging"
+)
+
+const (
+	defaultSilence  = 15 * time.Second
+	idleConnections = 128
+)
+
+// Options configure a [Store]. Only Bucket is required.
+type Options struct {
+	Bucket string
+	// Region defaults to the SDK's, and else to us-east-1.
+	Region string
+	// Endpoint is the URL of a server other than Amazon's.
+	Endpoint string
+	// PathStyle puts the bucket in the path, and not in the host name.
+	PathStyle bool
+	// Static keys. With none, the SDK's own credential chain is used.
+	AccessKeyID, SecretAccessKey, SessionToken string
+	// CABundle is the path of PEM certificates to trust in place of the system's.
+	CABundle string
+	// StorageClass applies to every object. The default is the bucket's.
+	StorageClass string
+	// Silence is how long a request may move no byte. The default is 15 s.
+	Silence time.Duration
+	// CallTimeout, if set, bounds a call with all its attempts.
+	CallTimeout time.Duration
+}
+
+// A Store is one S3 bucket.
+type Store struct {
+	client      *s3.Client
+	bucket      *string
+	class       types.StorageClass
+	callTimeout time.Duration
+}
+
+// New returns a Store. It makes no request.
+func New(ctx context.Context, o Options) (*Store, error) {
+	transport := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = idleConnections, idleConnections
+	})
+	load := []func(*config.LoadOptions) error{
+		config.WithRegion(o.Region), config.WithDefaultRegion("us-east-1"),
+		config.WithHTTPClient(transport), config.WithLogger(logging.Nop{}),
+	}
+	if o.AccessKeyID != "" {
+		load = append(load, config.WithCredentialsProvider(
+			credentials.NewStaticCredentialsProvider(o.AccessKeyID, o.SecretAccessKey, o.SessionToken)))
+	}
+	if o.CABundle != "" {
+		pem, err := os.ReadFile(o.CABundle)
+		if err != nil {
+			return nil, fmt.Errorf("read the CA bundle: %w", err)
+		}
+		load = append(load, config.WithCustomCABundle(bytes.NewReader(pem)))
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, load...)
+	if err != nil {
+		return nil, fmt.Errorf("load the AWS configuration: %w", err)
+	}
+	client := s3.NewFromConfig(cfg, func(c *s3.Options) {
+		if o.Endpoint != "" {
+			c.BaseEndpoint = &o.Endpoint
+		}
+		c.UsePathStyle = o.PathStyle
+		c.HTTPClient = watchdog{next: c.HTTPClient, silence: cmp.Or(o.Silence, defaultSilence)}
+		// The SDK's retry quota would starve a daemon that has been through an outage.
+		c.Retryer = retry.NewStandard(func(r *retry.StandardOptions) {
+			r.RateLimiter, r.MaxBackoff = ratelimit.None, time.Second
+		})
+		// A body is read once, as it is sent. Its signed Content-MD5 protects it.
+		c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		c.ContinueHeaderThresholdBytes = -1
+	})
+	return &Store{client: client, bucket: &o.Bucket, class: types.StorageClass(o.StorageClass), callTimeout: o.CallTimeout}, nil
+}
+
+var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
+
+// bound applies the call timeout.
+func (s *Store) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if s.callTimeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, s.callTimeout)
+}

@@ -1,0 +1,66 @@
+package s3store
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go"
+
+	"github.com/tierd/tierd/rsm"
+)
+
+var remedies = map[string]string{
+	"NoSuchBucket":                 "create the bucket, or correct its name",
+	"SignatureDoesNotMatch":        "correct the secret access key",
+	"InvalidAccessKeyId":           "correct the access key id",
+	"ExpiredToken":                 "renew the session token",
+	"AccessDenied":                 "check the keys, and allow them to list the bucket and to put, get, delete and abort in it",
+	"PermanentRedirect":            "set the bucket's own region",
+	"AuthorizationHeaderMalformed": "set the bucket's own region",
+	"RequestTimeTooSkewed":         "correct this machine's clock",
+}
+
+func errorCode(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+// explain turns the SDK's error into a cause and its remedy. A store's own
+// message is quoted: it must not be able to forge a log line.
+func (s *Store) explain(err error) error {
+	switch code := errorCode(err); {
+	case err == nil:
+		return nil
+	case code == "NoSuchKey":
+		return rsm.ErrNoObject
+	case code == "InvalidRange":
+		return fmt.Errorf("the object is shorter than expected: %w", io.ErrUnexpectedEOF)
+	case remedies[code] != "":
+		return fmt.Errorf("bucket %q: %s; %s", *s.bucket, code, remedies[code])
+	case code != "":
+		api, _ := errors.AsType[smithy.APIError](err)
+		return fmt.Errorf("bucket %q: the store answered %.60q: %.200q", *s.bucket, code, api.ErrorMessage())
+	}
+	if cause, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("bucket %q: %w; name the store's CA in the CA bundle", *s.bucket, cause)
+	}
+	if _, ok := errors.AsType[*v4.SigningError](err); ok {
+		return fmt.Errorf("bucket %q: %w; set static keys, or give the AWS SDK another source of credentials", *s.bucket, err)
+	}
+	if cause, ok := errors.AsType[silentError](err); ok {
+		return fmt.Errorf("bucket %q: %w; check the store and the network to it", *s.bucket, cause)
+	}
+	if cause, ok := errors.AsType[*net.DNSError](err); ok {
+		return fmt.Errorf("bucket %q: %w; check the endpoint, and turn on path-style access if the store needs it", *s.bucket, cause)
+	}
+	if cause, ok := errors.AsType[*net.OpError](err); ok {
+		return fmt.Errorf("bucket %q: %w; check the endpoint, and that the store is up", *s.bucket, cause)
+	}
+	return fmt.Errorf("bucket %q: %w", *s.bucket, err)
+}

@@ -1,0 +1,91 @@
+package s3store
+
+import (
+	"context"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/tierd/tierd/rsm"
+)
+
+// Begin implements [rsm.Store].
+func (s *Store) Begin(ctx context.Context, key string) (string, error) {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	out, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: s.bucket, Key: &key, StorageClass: s.class})
+	if err != nil {
+		return "", s.explain(err)
+	}
+	upload := aws.ToString(out.UploadId)
+	if attempts, _ := retry.GetAttemptResults(out.ResultMetadata); len(attempts.Results) > 1 {
+		// An attempt whose reply was lost has opened an upload too.
+		err = s.abortOthers(ctx, key, upload)
+	}
+	return upload, s.explain(err)
+}
+
+// PutPart implements [rsm.Store].
+func (s *Store) PutPart(ctx context.Context, key, upload string, number int, body rsm.Body) (string, error) {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
+		Bucket: s.bucket, Key: &key, UploadId: &upload, PartNumber: new(int32(number)),
+		Body: body, ContentLength: &body.Size, ContentMD5: contentMD5(body),
+	}, unsignedPayload)
+	if err != nil {
+		return "", s.explain(err)
+	}
+	return aws.ToString(out.ETag), nil
+}
+
+// Complete implements [rsm.Store].
+func (s *Store) Complete(ctx context.Context, key, upload string, tags []string) error {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	parts := make([]types.CompletedPart, len(tags))
+	for i := range tags {
+		parts[i] = types.CompletedPart{PartNumber: new(int32(i + 1)), ETag: &tags[i]}
+	}
+	_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+		Bucket: s.bucket, Key: &key, UploadId: &upload, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+	})
+	if errorCode(err) == "NoSuchUpload" {
+		// MinIO's answer when an attempt whose reply was lost has succeeded.
+		if _, missing := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: s.bucket, Key: &key}); missing == nil {
+			return nil
+		}
+	}
+	return s.explain(err)
+}
+
+// Abort implements [rsm.Store].
+func (s *Store) Abort(ctx context.Context, key string) error {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	return s.explain(s.abortOthers(ctx, key, ""))
+}
+
+func (s *Store) abortOthers(ctx context.Context, key, keep string) error {
+	pages := s3.NewListMultipartUploadsPaginator(s.client, &s3.ListMultipartUploadsInput{Bucket: s.bucket, Prefix: &key})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if errorCode(err) == "NoSuchUpload" { // gofakes3's empty list
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, u := range page.Uploads {
+			if aws.ToString(u.Key) != key || aws.ToString(u.UploadId) == keep {
+				continue
+			}
+			_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: s.bucket, Key: &key, UploadId: u.UploadId})
+			if err != nil && errorCode(err) != "NoSuchUpload" {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package s3store
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/tierd/tierd/rsm"
+)
+
+// maxDeleteKeys is S3's limit for one DeleteObjects.
+const maxDeleteKeys = 1000
+
+func contentMD5(body rsm.Body) *string { return new(base64.StdEncoding.EncodeToString(body.MD5[:])) }
+
+// Put implements [rsm.Store].
+func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+		Bucket: s.bucket, Key: &key, StorageClass: s.class,
+		Body: body, ContentLength: &body.Size, ContentMD5: contentMD5(body),
+	}, unsignedPayload)
+	return s.explain(err)
+}
+
+// Get implements [rsm.Store].
+func (s *Store) Get(ctx context.Context, key string, off, n int64) (io.ReadCloser, error) {
+	ctx, cancel := s.bound(ctx)
+	in := &s3.GetObjectInput{Bucket: s.bucket, Key: &key}
+	if n >= 0 {
+		in.Range = new(fmt.Sprintf("bytes=%d-%d", off, off+n-1))
+	}
+	out, err := s.client.GetObject(ctx, in)
+	if err != nil {
+		cancel()
+		return nil, s.explain(err)
+	}
+	body := closer{out.Body, cancel}
+	if off > 0 && !strings.HasPrefix(aws.ToString(out.ContentRange), fmt.Sprintf("bytes %d-", off)) {
+		_ = body.Close()
+		return nil, fmt.Errorf("bucket %q: the store ignored the range of a read; use one that supports ranges", *s.bucket)
+	}
+	return body, nil
+}
+
+// Delete implements [rsm.Store].
+func (s *Store) Delete(ctx context.Context, keys []string) error {
+	for batch := range slices.Chunk(keys, maxDeleteKeys) {
+		if err := s.deleteBatch(ctx, batch); err != nil {
+			return s.explain(err)
+		}
+	}
+	return nil
+}
+
+func (s *Store) deleteBatch(ctx context.Context, keys []string) error {
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	objects := make([]types.ObjectIdentifier, len(keys))
+	for i := range keys {
+		objects[i].Key = &keys[i]
+	}
+	out, err := s.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
+		Bucket: s.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)},
+	}, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware)) // older servers demand Content-MD5 here
+	if err != nil {
+		return err
+	}
+	for _, e := range out.Errors { // the status is 200 even if every key failed
+		if code := aws.ToString(e.Code); code != "NoSuchKey" {
+			return &smithy.GenericAPIError{Code: code, Message: aws.ToString(e.Message)}
+		}
+	}
+	return nil
+}
+
+// List implements [rsm.Store].
+func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		pages := s3.NewListObjectsV2Paginator(s.client, &s3.ListObjectsV2Input{Bucket: s.bucket, Prefix: &prefix})
+		for pages.HasMorePages() {
+			ctx, cancel := s.bound(ctx)
+			page, err := pages.NextPage(ctx)
+			cancel()
+			if err == nil && page.IsTruncated == nil {
+				// The SDK reads an empty body, or a web page, as an empty listing.
+				err = fmt.Errorf("the answer is not a listing; check the endpoint: %w", io.ErrUnexpectedEOF)
+			}
+			if err != nil {
+				yield("", s.explain(err))
+				return
+			}
+			for _, object := range page.Contents {
+				if !yield(aws.ToString(object.Key), nil) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,51 @@
+// Package rsm keeps segments as objects in a store, in the layout of Aiven's
+// tiered storage plugin, with checksums added.
+//
+// No byte is stored or returned unless its checksum held. A segment's manifest
+// is written last and deleted first, so a manifest proves that the log and the
+// indexes beside it are whole.
+package rsm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+)
+
+// ErrNoObject means that the store answered, and the object is not there.
+var ErrNoObject = errors.New("no such object")
+
+// MinPartSize is the least size that S3 accepts for any part but the last.
+const MinPartSize = 5 << 20
+
+// A Store holds immutable objects. Every call must end by itself when the
+// store falls silent.
+type Store interface {
+	// Put writes a whole object, or nothing if the bytes do not match body.MD5.
+	Put(ctx context.Context, key string, body Body) error
+	// Begin opens a multipart upload, which is invisible until Complete.
+	Begin(ctx context.Context, key string) (upload string, err error)
+	// PutPart writes the part with the given number, counted from 1.
+	PutPart(ctx context.Context, key, upload string, number int, body Body) (tag string, err error)
+	// Complete joins the parts, whose tags are given in order.
+	Complete(ctx context.Context, key, upload string, tags []string) error
+	// Abort discards every open upload of key. It succeeds if there is none.
+	Abort(ctx context.Context, key string) error
+	// Get streams n bytes from off, or the whole object if n is negative. The
+	// stream may end early. A missing object matches ErrNoObject, and a range
+	// that starts past the end matches io.ErrUnexpectedEOF.
+	Get(ctx context.Context, key string, off, n int64) (io.ReadCloser, error)
+	// Delete removes objects. It succeeds for those that are not there.
+	Delete(ctx context.Context, keys []string) error
+	// List yields the keys that start with prefix, in no order, or ends with an error.
+	List(ctx context.Context, prefix string) iter.Seq2[string, error]
+}
+
+// A Body is the content of one request. Reading it is subject to the upload
+// rate limit, so a Store reads it once per attempt, as the bytes leave.
+type Body struct {
+	io.ReadSeeker
+	Size int64
+	MD5  [16]byte
+}
