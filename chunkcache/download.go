@@ -1,0 +1,196 @@
+package chunkcache
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// A span is the part of a download that falls in one chunk. It pins the entry.
+type span struct {
+	entry  *entry
+	blocks blockSet // still to come
+	err    error    // set if the download failed
+}
+
+// A run is a download: neighbouring blocks of one object.
+type run struct {
+	object     Object
+	first, end int
+	spans      []*span
+}
+
+// claim extends r by its next block, which lies in e. The lock is held.
+func (r *run) claim(e *entry) {
+	if len(r.spans) == 0 || r.spans[len(r.spans)-1].entry != e {
+		s := &span{entry: e}
+		e.pins++
+		e.coming, r.spans = append(e.coming, s), append(r.spans, s)
+	}
+	r.spans[len(r.spans)-1].blocks |= bit(r.end)
+	r.end++
+}
+
+func (e *entry) spanOf(block int) *span {
+	for _, s := range e.coming {
+		if s.blocks&bit(block) != 0 {
+			return s
+		}
+	}
+	return nil
+}
+
+func (e *entry) lacks(block int) bool { return e.have&bit(block) == 0 && e.spanOf(block) == nil }
+
+func chunkEnd(o Object, block int) int {
+	return min(o.Blocks(), (block/blocksPerChunk+1)*blocksPerChunk)
+}
+
+// await returns once e has the block. It is called with the lock held, and
+// releases it while it waits.
+func (c *Cache) await(ctx context.Context, e *entry, o Object, block int) error {
+	for e.have&bit(block) == 0 {
+		if e.dropped {
+			return errNotStored
+		}
+		if e.lacks(block) {
+			r := &run{object: o, first: block, end: block}
+			for r.end < chunkEnd(o, block) && e.lacks(r.end) {
+				r.claim(e)
+			}
+			c.busy.Go(func() {
+				err := c.wanted.Acquire(c.ctx, 1)
+				if err == nil {
+					err = c.fill(r)
+					c.wanted.Release(1)
+				}
+				c.finish(r, err)
+			})
+		}
+		if e.changed == nil {
+			e.changed = make(chan struct{})
+		}
+		s, changed := e.spanOf(block), e.changed
+		c.mu.Unlock()
+		select {
+		case <-changed:
+			c.mu.Lock()
+		case <-ctx.Done():
+			c.mu.Lock()
+			return fmt.Errorf("wait for %s: %w", o.Name, context.Cause(ctx))
+		}
+		if s.err != nil && s.blocks&bit(block) != 0 {
+			return s.err
+		}
+	}
+	return nil
+}
+
+// Prefetch begins to download the blocks of o from first up to, but not
+// including, end, with one download for each stretch that is missing. It never
+// waits: it returns the block at which it ran out of room or of downloads.
+func (c *Cache) Prefetch(o Object, first, end int) int {
+	if !c.enter() {
+		return first
+	}
+	defer c.busy.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	var r *run
+	launch := func() {
+		if run := r; run != nil {
+			c.busy.Go(func() {
+				err := c.fill(run)
+				c.prefetch.Release(1)
+				c.finish(run, err)
+			})
+		}
+		r = nil
+	}
+	defer launch()
+	block, end := max(first, 0), min(end, o.Blocks())
+	for block < end {
+		e := c.pin(o, block/blocksPerChunk, true)
+		if e == nil {
+			return block
+		}
+		stop := min(end, chunkEnd(o, block))
+		for ; block < stop; block++ {
+			if !e.lacks(block) {
+				launch()
+				continue
+			}
+			if r == nil {
+				if !c.prefetch.TryAcquire(1) {
+					break
+				}
+				r = &run{object: o, first: block, end: block}
+			}
+			r.claim(e)
+		}
+		c.unpin(e)
+		if block < stop {
+			break
+		}
+	}
+	return block
+}
+
+// fill downloads r, and lets readers have each block as it arrives.
+func (c *Cache) fill(r *run) error {
+	return download(c.ctx, r.object, r.first, r.end, func(block int, p []byte) error {
+		s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
+		e := s.entry
+		var err error
+		if e.blocks != nil {
+			e.blocks[block%blocksPerChunk] = bytes.Clone(p)
+		} else {
+			err = e.writeBlock(block%blocksPerChunk, p, fileSize(r.object, block/blocksPerChunk))
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if err != nil {
+			c.diskFailed(err)
+			c.drop(e)
+			return errNotStored
+		}
+		if e.blocks == nil {
+			c.diskWorked()
+		}
+		e.have |= bit(block)
+		s.blocks &^= bit(block)
+		e.notify()
+		return nil
+	})
+}
+
+func (c *Cache) finish(r *run, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range r.spans {
+		e := s.entry
+		s.err = err
+		e.coming = slices.DeleteFunc(e.coming, func(other *span) bool { return other == s })
+		e.notify()
+		c.unpin(e)
+	}
+}
+
+// download calls o.Download, and holds it to its contract.
+func download(ctx context.Context, o Object, first, end int, use func(block int, p []byte) error) error {
+	next := first
+	err := o.Download(ctx, first, end, func(p []byte) error {
+		if next == end || len(p) != o.blockSize(next) {
+			return fmt.Errorf("the download of %s gave %d bytes for block %d", o.Name, len(p), next)
+		}
+		next++
+		return use(next-1, p)
+	})
+	if err == nil && next < end {
+		return fmt.Errorf("download of %s: %w", o.Name, io.ErrUnexpectedEOF)
+	}
+	return err
+}
