@@ -1,0 +1,163 @@
+package rlmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// Metadata that was lost looks just like a first start. So a partition is
+// served only under a claim: a record that says that the bucket held no
+// manifest of it that the topic did not know.
+
+const (
+	parallelClaims = 4
+	// claimPause is how long the answer to a failed claim stands.
+	claimPause = 3 * time.Second
+)
+
+var errUnclaimed = errors.New("its part of the bucket has not been checked yet")
+
+// claims are made in the background: a listing may take longer than any caller waits.
+type claims struct {
+	queue chan *claim
+	mu    sync.Mutex
+	byKey map[partitionKey]*claim
+}
+
+type claim struct {
+	partition segment.Partition
+	done      chan struct{} // closed once err and ended are set
+	err       error
+	ended     time.Time
+}
+
+// claimed returns the state of id if it may be served. The shard's lock is held.
+func (s *shard) claimed(id segment.Partition) (*partition, error) {
+	p := s.partitions[keyOf(id)]
+	switch {
+	case p != nil && p.deletion != nil:
+		return nil, errors.New("its topic has been deleted")
+	case p == nil || p.claim == nil || p.claim.logStart < s.logStart:
+		return nil, errUnclaimed
+	case p.claim.mode != pluginMode:
+		return nil, fmt.Errorf("it is tiered in another mode (%d), and modes must not be mixed", p.claim.mode)
+	}
+	return p, nil
+}
+
+func (m *Manager) awaitClaim(ctx context.Context, p segment.Partition) error {
+	m.claims.mu.Lock()
+	c := m.claims.byKey[keyOf(p)]
+	if c == nil || !c.ended.IsZero() && time.Since(c.ended) > claimPause {
+		c = &claim{partition: p, done: make(chan struct{})}
+		select {
+		case m.claims.queue <- c:
+			m.claims.byKey[keyOf(p)] = c
+		default:
+			m.claims.mu.Unlock()
+			return errUnclaimed
+		}
+	}
+	m.claims.mu.Unlock()
+	select {
+	case <-c.done:
+		return c.err
+	case <-ctx.Done():
+		return errUnclaimed
+	}
+}
+
+func (m *Manager) serveClaims(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case c := <-m.claims.queue:
+			err := m.claim(ctx, c.partition)
+			m.claims.mu.Lock()
+			if c.err, c.ended = err, time.Now(); err == nil {
+				delete(m.claims.byKey, keyOf(c.partition))
+			}
+			m.claims.mu.Unlock()
+			close(c.done)
+		}
+	}
+}
+
+func (m *Manager) claim(ctx context.Context, id segment.Partition) error {
+	s, err := m.shardOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	if err := s.sync(ctx); err != nil {
+		return err
+	}
+	record := m.event(claimKind, segment.ID{Partition: id})
+	record.mode = pluginMode
+	err = s.view(func() error {
+		record.logStart = s.logStart
+		_, err := s.claimed(id)
+		return err
+	})
+	if !errors.Is(err, errUnclaimed) {
+		return err // nil if another broker has claimed it
+	}
+	if m.opts.Vouch != nil {
+		if err := m.opts.Vouch(ctx); err != nil {
+			return err
+		}
+	}
+	if m.opts.Bucket != nil {
+		err = m.checkBucket(ctx, s, id)
+	} else {
+		err = m.checkNothingLost(record.logStart)
+	}
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, record)
+}
+
+func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partition) error {
+	for uuid, err := range m.opts.Bucket.Segments(ctx, id) {
+		if err != nil {
+			return err
+		}
+		known := func() error {
+			if p := s.partitions[keyOf(id)]; p != nil {
+				// Of an open copy with a manifest, the finish record may be what was lost.
+				if e := p.entries[uuid]; e != nil && e.has(startKind) && (!e.open() || !p.visible(e)) {
+					return nil
+				}
+			}
+			return fmt.Errorf("the bucket holds its segment %s, which %s does not know as finished or deleted. Either that topic has lost "+
+				"records, or another metadata manager tiered this partition; restore the topic, or go back to that manager. "+
+				"Nothing is copied or deleted meanwhile", uuid, TopicName)
+		}
+		if s.view(known) == nil {
+			continue
+		}
+		if err := s.sync(ctx); err != nil { // it may be newer than our view
+			return err
+		}
+		if err := s.view(known); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkNothingLost stands in for checkBucket when we cannot see the objects.
+func (m *Manager) checkNothingLost(logStart int64) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.lost != nil || logStart > 0 {
+		return fmt.Errorf("%w, and with another storage manager tierd cannot tell what they were; restore %s", ErrLost, TopicName)
+	}
+	return nil
+}

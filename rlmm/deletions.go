@@ -1,0 +1,70 @@
+package rlmm
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	deletionCheck = 10 * time.Second
+	// deletionProof is how long a topic must stay unknown to every broker.
+	deletionProof = time.Minute
+)
+
+// deletions finds the topics that were deleted without their leader recording
+// it: it was down, or crashed half-way.
+type deletions struct {
+	*Manager
+	goneSince map[segment.UUID]time.Time
+}
+
+func (d *deletions) check(ctx context.Context) error {
+	homes := map[segment.UUID]map[*shard][]event{}
+	for _, s := range d.usableShards(true) {
+		_ = s.view(func() error { // follow reports a shard that cannot be viewed
+			for _, p := range s.partitions {
+				// Another storage manager's segments are not ours to forget.
+				if p.deletion != nil || d.opts.Bucket == nil && len(p.entries) > 0 {
+					continue
+				}
+				if homes[p.id.TopicID] == nil {
+					homes[p.id.TopicID] = map[*shard][]event{}
+				}
+				homes[p.id.TopicID][s] = append(homes[p.id.TopicID][s], d.event(deletionKind, segment.ID{Partition: p.id}))
+			}
+			return nil
+		})
+	}
+	before := d.goneSince
+	d.goneSince = map[segment.UUID]time.Time{} // any doubt starts the minute anew
+	if len(homes) == 0 {
+		return nil
+	}
+	asked := time.Now()
+	gone, err := d.log.Gone(ctx, slices.Collect(maps.Keys(homes)))
+	if err != nil {
+		return err
+	}
+	for _, topic := range gone {
+		if d.goneSince[topic] = before[topic]; before[topic].IsZero() {
+			d.goneSince[topic] = time.Now()
+		}
+	}
+	for topic, since := range d.goneSince {
+		if asked.Sub(since) < deletionProof {
+			continue
+		}
+		for s, events := range homes[topic] {
+			for batch := range slices.Chunk(events, maxEvents) {
+				if err := s.write(ctx, batch...); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}

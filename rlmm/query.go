@@ -1,0 +1,137 @@
+package rlmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// query calls look with the state of id, once that may be served. With fresh
+// set, the state holds all that was acknowledged before the call.
+func (m *Manager) query(ctx context.Context, id segment.Partition, fresh bool, look func(*partition)) (*shard, error) {
+	s, err := m.shardOf(ctx, id)
+	try := func() error {
+		return s.view(func() error {
+			p, err := s.claimed(id)
+			if err == nil {
+				look(p)
+			}
+			return err
+		})
+	}
+	if err == nil && (fresh || try() != nil) {
+		if err = s.sync(ctx); err == nil {
+			err = try()
+		}
+		if errors.Is(err, errUnclaimed) {
+			if err = m.awaitClaim(ctx, id); err == nil {
+				err = try()
+			}
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w for %s: %w", ErrNotReady, id, err)
+	}
+	return s, nil
+}
+
+// Ready returns nil once p can be served, and else an error that says why not.
+// Like every query, it waits for that until ctx ends, unless waiting is useless.
+func (m *Manager) Ready(ctx context.Context, p segment.Partition) error {
+	_, err := m.query(ctx, p, false, func(*partition) {})
+	return err
+}
+
+// search answers from the current view if that finds something, and else from a fresh one.
+func (m *Manager) search(ctx context.Context, id segment.Partition, find func(*partition) *entry) (found segment.Metadata, ok bool, err error) {
+	look := func(p *partition) {
+		if e := find(p); e != nil {
+			found, ok = p.metadata(e), true
+		}
+	}
+	if _, err = m.query(ctx, id, false, look); err == nil && !ok {
+		_, err = m.query(ctx, id, true, look)
+	}
+	return found, ok, err
+}
+
+// Find returns a finished segment that holds offset in the given leader epoch.
+// The slices in any Metadata that a Manager returns must not be changed.
+func (m *Manager) Find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
+	return m.search(ctx, p, func(p *partition) *entry { return p.find(epoch, offset) })
+}
+
+// FindWithTxnIndex is like Find, but moves on through the epoch to the first
+// segment that may have aborted transactions. It stops at a gap.
+func (m *Manager) FindWithTxnIndex(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
+	return m.search(ctx, p, func(p *partition) *entry {
+		e := p.find(epoch, offset)
+		for e != nil && e.txnIndexEmpty {
+			e = p.find(epoch, e.end+1)
+		}
+		return e
+	})
+}
+
+// Following guesses which segment a reader of after will want next. It never
+// waits, and its "no" proves nothing.
+func (m *Manager) Following(after segment.Metadata) (next segment.Metadata, ok bool) {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	if s, err := m.shardOf(now, after.ID.Partition); err == nil {
+		_ = s.view(func() error { // a failure is a "no"
+			if p := s.partitions[keyOf(after.ID.Partition)]; p != nil {
+				if e := p.find(AllEpochs, after.EndOffset+1); e != nil {
+					next, ok = p.metadata(e), true
+				}
+			}
+			return nil
+		})
+	}
+	return next, ok
+}
+
+// HighestOffset returns the last offset of epoch in a finished segment, or -1.
+// It may lag behind other brokers' copies by a few seconds, which is safe:
+// the broker then keeps its local segments a little longer.
+func (m *Manager) HighestOffset(ctx context.Context, p segment.Partition, epoch int32) (offset int64, err error) {
+	_, err = m.query(ctx, p, false, func(p *partition) { offset = p.highest(epoch) })
+	return offset, err
+}
+
+// List returns up to limit segments that hold records of epoch, by start
+// offset: the first ones if after is nil, and else those that follow it. Copies
+// under way are among them. Fewer than limit means that there are no more.
+func (m *Manager) List(ctx context.Context, p segment.Partition, epoch int32, after *segment.Metadata, limit int) (page []segment.Metadata, err error) {
+	from := &entry{start: -1}
+	if after != nil {
+		from = &entry{start: after.StartOffset, uuid: after.ID.UUID}
+	}
+	_, err = m.query(ctx, p, after == nil, func(p *partition) {
+		if x := p.listed[epoch]; x != nil {
+			page = make([]segment.Metadata, 0, min(limit, x.Len()))
+			x.AscendGreaterOrEqual(from, func(e *entry) bool {
+				if before(from, e) && len(page) < limit {
+					page = append(page, p.metadata(e))
+				}
+				return len(page) < limit
+			})
+		}
+	})
+	return page, err
+}
+
+// Size returns the bytes of the segments that List would return.
+func (m *Manager) Size(ctx context.Context, p segment.Partition, epoch int32) (size int64, err error) {
+	_, err = m.query(ctx, p, true, func(p *partition) {
+		if x := p.listed[epoch]; x != nil {
+			x.Ascend(func(e *entry) bool {
+				size += int64(e.size)
+				return true
+			})
+		}
+	})
+	return size, err
+}

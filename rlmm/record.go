@@ -1,0 +1,144 @@
+package rlmm
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// The records of the metadata topic; docs/formats.md describes their bytes.
+// A key starts with its kind, and a value with its version.
+const recordVersion = 1
+
+type kind uint8
+
+const (
+	layoutKind   kind = iota // how many shards the partitions are spread over
+	claimKind                // the bucket held nothing unknown for a partition
+	deletionKind             // a partition's topic was deleted
+
+	// The steps of a copy have a key each, so that compaction cannot let a late
+	// write replace a later step. The first three are in the order of segment.State.
+	startKind
+	finishKind
+	deleteKind
+	abandonKind // the broker that began the copy will not finish it
+
+	kindCount
+)
+
+func kindOf(s segment.State) kind { return startKind + kind(s) }
+
+// pluginMode is the only way that a partition is tiered so far.
+const pluginMode = 1
+
+type partitionKey struct {
+	topic segment.UUID
+	index int32
+}
+
+func keyOf(p segment.Partition) partitionKey { return partitionKey{p.TopicID, p.Index} }
+
+// An event is a record, decoded. Which fields of meta are set depends on kind.
+type event struct {
+	kind      kind
+	tombstone bool
+	meta      segment.Metadata
+	shards    int32 // layoutKind
+	mode      int8  // claimKind
+	logStart  int64 // claimKind: where the shard started when the bucket was listed
+}
+
+func (e event) record() Record {
+	m := e.meta
+	key := []byte{byte(e.kind)}
+	if e.kind != layoutKind {
+		key = kbin.AppendInt32(kbin.AppendUuid(key, m.ID.Partition.TopicID), m.ID.Partition.Index)
+	}
+	if e.kind >= startKind {
+		key = kbin.AppendUuid(key, m.ID.UUID)
+	}
+	if e.tombstone {
+		return Record{Key: key}
+	}
+	v := kbin.AppendInt64(kbin.AppendInt32([]byte{recordVersion}, m.BrokerID), m.EventTime)
+	switch e.kind {
+	case layoutKind:
+		v = kbin.AppendInt32(v, e.shards)
+	case claimKind:
+		v = kbin.AppendInt64(kbin.AppendInt8(kbin.AppendString(v, m.ID.Partition.Topic), e.mode), e.logStart)
+	case deletionKind, abandonKind:
+	case startKind:
+		v = kbin.AppendString(v, m.ID.Partition.Topic)
+		v = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(v, m.StartOffset), m.EndOffset), m.MaxTimestamp)
+		v = kbin.AppendArrayLen(kbin.AppendBool(kbin.AppendInt32(v, int32(m.Size)), m.TxnIndexEmpty), len(m.Epochs))
+		for _, epoch := range m.Epochs {
+			v = kbin.AppendInt64(kbin.AppendInt32(v, epoch.Epoch), epoch.Start)
+		}
+		fallthrough
+	default:
+		v = kbin.AppendNullableBytes(v, m.Custom)
+	}
+	return Record{Key: key, Value: v}
+}
+
+var errMalformed = errors.New("it is malformed")
+
+func decode(r Record) (event, error) {
+	k := kbin.Reader{Src: r.Key}
+	e := event{kind: kind(k.Int8()), tombstone: r.Value == nil}
+	m := &e.meta
+	if e.kind >= kindCount {
+		return e, fmt.Errorf("its kind, %d, is unknown", e.kind)
+	}
+	if e.kind != layoutKind {
+		m.ID.Partition.TopicID, m.ID.Partition.Index = k.Uuid(), k.Int32()
+	}
+	if e.kind >= startKind {
+		m.ID.UUID = k.Uuid()
+	}
+	if !k.Ok() || len(k.Src) > 0 {
+		return e, errMalformed
+	}
+	if e.tombstone {
+		return e, nil
+	}
+	v := kbin.Reader{Src: r.Value}
+	if version := v.Int8(); version != recordVersion {
+		return e, fmt.Errorf("its version, %d, is unknown", version)
+	}
+	e.decodeValue(&v)
+	switch {
+	case !v.Ok() || len(v.Src) > 0 || e.kind == layoutKind && e.shards < 1:
+		return e, errMalformed
+	case e.kind == startKind:
+		return e, m.Validate()
+	}
+	return e, nil
+}
+
+func (e *event) decodeValue(v *kbin.Reader) {
+	m := &e.meta
+	m.BrokerID, m.EventTime = v.Int32(), v.Int64()
+	switch e.kind {
+	case layoutKind:
+		e.shards = v.Int32()
+	case claimKind:
+		m.ID.Partition.Topic, e.mode, e.logStart = v.String(), v.Int8(), v.Int64()
+	case deletionKind, abandonKind:
+	case startKind:
+		m.ID.Partition.Topic = v.String()
+		m.StartOffset, m.EndOffset, m.MaxTimestamp = v.Int64(), v.Int64(), v.Int64()
+		m.Size, m.TxnIndexEmpty = int64(v.Int32()), v.Bool()
+		for n := v.ArrayLen(); n > 0 && v.Ok(); n-- {
+			m.Epochs = append(m.Epochs, segment.Epoch{Epoch: v.Int32(), Start: v.Int64()})
+		}
+		fallthrough
+	default:
+		m.Custom = bytes.Clone(v.NullableBytes())
+	}
+}

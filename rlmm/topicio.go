@@ -1,0 +1,215 @@
+package rlmm
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// The topic is read and written with single requests, not with kgo's consumer
+// and producer. Those hide what we must see: a log that has been truncated,
+// and whether a write that has failed may still be sent later.
+
+const (
+	retryPause = 100 * time.Millisecond
+	pageBytes  = 4 << 20
+)
+
+// retry repeats call while the cluster is in motion, for callTimeout at most.
+func retry(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var last error
+	for {
+		err := call(ctx)
+		if err != nil && ctx.Err() != nil {
+			return cmp.Or(last, err) // the cause, rather than the deadline
+		}
+		if !kerr.IsRetriable(err) && !kgo.IsRetryableBrokerErr(err) && !errors.As(err, new(net.Error)) {
+			return err
+		}
+		last = err
+		select {
+		case <-ctx.Done():
+			return last
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+type leader struct {
+	*kgo.Broker
+	topic segment.UUID
+	epoch int32
+}
+
+// atLeader calls the leader of a shard, and follows it when it moves.
+func (t *Topic) atLeader(ctx context.Context, shard int32, call func(context.Context, leader) error) error {
+	maxAge := tick
+	return retry(ctx, func(ctx context.Context) error {
+		req := kmsg.NewPtrMetadataRequest()
+		req.Topics = []kmsg.MetadataRequestTopic{{Topic: new(TopicName)}}
+		resp, err := t.client.RequestCachedMetadata(ctx, req, maxAge)
+		maxAge = retryPause
+		if err != nil {
+			return err
+		}
+		for _, topic := range resp.Topics {
+			if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+				return err
+			}
+			for _, p := range topic.Partitions {
+				if p.Partition == shard && p.Leader >= 0 {
+					return call(ctx, leader{t.client.Broker(int(p.Leader)), topic.TopicID, p.LeaderEpoch})
+				}
+			}
+		}
+		return kerr.LeaderNotAvailable
+	})
+}
+
+// End implements [Log]. A fetch would not do: a new leader's high watermark
+// lags for a moment, and only ListOffsets refuses to answer meanwhile.
+func (t *Topic) End(ctx context.Context, shard int32) (int64, error) {
+	const latest = -1
+	var end int64
+	err := t.atLeader(ctx, shard, func(ctx context.Context, l leader) (err error) {
+		end, err = listOffset(ctx, l, shard, latest)
+		return err
+	})
+	return end, explain("read", err)
+}
+
+func listOffset(ctx context.Context, l leader, shard int32, which int64) (int64, error) {
+	p := kmsg.NewListOffsetsRequestTopicPartition()
+	p.Partition, p.CurrentLeaderEpoch, p.Timestamp = shard, l.epoch, which
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: TopicName, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
+	resp, err := req.RequestWith(ctx, l)
+	if err != nil {
+		return 0, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return 0, errMalformedReply
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// Read implements [Log].
+func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (page Page, err error) {
+	err = t.atLeader(ctx, shard, func(ctx context.Context, l leader) (err error) {
+		if l.topic != topic {
+			if now, err := t.describe(ctx, TopicName); err != nil || now.TopicID == topic {
+				return cmp.Or(err, error(kerr.UnknownTopicID)) // only our cache was old
+			}
+			return fmt.Errorf("%w: it was deleted, and has been created again", ErrLost)
+		}
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = shard, from.Offset, pageBytes
+		// With our epoch, a deposed leader says so, and does not deny our offset.
+		p.CurrentLeaderEpoch = max(l.epoch, from.Epoch)
+		if from.Offset == 0 {
+			const earliest = -2
+			if p.FetchOffset, err = listOffset(ctx, l, shard, earliest); err != nil {
+				return err
+			}
+		} else {
+			p.LastFetchedEpoch = from.Epoch
+		}
+		page, err = fetch(ctx, l, p)
+		return err
+	})
+	return page, explain("read", err)
+}
+
+func fetch(ctx context.Context, l leader, p kmsg.FetchRequestTopicPartition) (Page, error) {
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes, req.SessionEpoch = pageBytes, -1
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: TopicName, TopicID: l.topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	resp, err := req.RequestWith(ctx, l)
+	if err != nil {
+		return Page{}, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return Page{}, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errMalformedReply)
+	}
+	answer := &resp.Topics[0].Partitions[0]
+	if answer.ErrorCode == kerr.OffsetOutOfRange.Code || answer.DivergingEpoch.EndOffset >= 0 {
+		return Page{}, fmt.Errorf("%w: shard %d no longer holds what came before offset %d", ErrLost, p.Partition, p.FetchOffset)
+	}
+	got, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: p.FetchOffset}, answer, decompressor, nil)
+	page := Page{Next: Cursor{next, p.LastFetchedEpoch}, Start: answer.LogStartOffset, Records: make([]Record, len(got.Records))}
+	for i, r := range got.Records {
+		page.Records[i], page.Next.Epoch = Record{r.Key, r.Value}, r.LeaderEpoch
+		if r.Offset+1 < next {
+			page.Next.Epoch = -1 // the cleaner took the last records, and their epoch is unknown
+		}
+	}
+	if len(got.Records) == 0 && next > p.FetchOffset {
+		page.Next.Epoch = -1
+	}
+	return page, got.Err
+}
+
+var decompressor = kgo.DefaultDecompressor()
+
+// Append implements [Log]. It sends the records again only after an answer
+// that says that they were not written.
+func (t *Topic) Append(ctx context.Context, shard int32, records []Record) (int64, error) {
+	var end int64
+	var unsure error
+	batch := encodeBatch(records)
+	err := t.atLeader(ctx, shard, func(ctx context.Context, l leader) error {
+		req := kmsg.NewPtrProduceRequest()
+		req.Acks, req.TimeoutMillis = -1, int32(callTimeout.Milliseconds())
+		req.Topics = []kmsg.ProduceRequestTopic{{
+			Topic: TopicName, TopicID: l.topic,
+			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: shard, Records: batch}},
+		}}
+		resp, err := req.RequestWith(ctx, l)
+		if err == nil && (len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1) {
+			err = errMalformedReply
+		}
+		if err == nil {
+			answer := resp.Topics[0].Partitions[0]
+			end, err = answer.BaseOffset+int64(len(records)), kerr.ErrorForCode(answer.ErrorCode)
+		}
+		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) {
+			return err
+		}
+		// Even NOT_LEADER may come after the write. A second copy could let
+		// compaction reorder a finish and an abandonment, so the caller decides.
+		unsure = err
+		return nil
+	})
+	return end, explain("write to", cmp.Or(err, unsure))
+}
+
+func encodeBatch(records []Record) []byte {
+	now := time.Now().UnixMilli()
+	batch := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, LastOffsetDelta: int32(len(records) - 1), NumRecords: int32(len(records)),
+		FirstTimestamp: now, MaxTimestamp: now, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
+	}
+	for i, r := range records {
+		record := kmsg.Record{OffsetDelta: int32(i), Key: r.Key, Value: r.Value}
+		record.Length = int32(len(record.AppendTo(nil)) - 1) // less the length itself, so far one byte
+		batch.Records = record.AppendTo(batch.Records)
+	}
+	data := batch.AppendTo(nil)
+	binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
+	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
+	return data
+}
