@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/plugin"
+)
+
+func serveCommand() *cobra.Command {
+	var socket string
+	var supervised bool
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the plugin's daemon apart from the broker",
+		Long: `Run the plugin's daemon apart from the broker, as in a sidecar container.
+
+Set rsm.config.daemon.socket in the broker to the same path. All other settings
+come from the broker, over the socket. The daemon must run as the broker's user,
+and see its log directories at the same paths.`,
+		Example: "  tierd serve --socket /run/tierd/socket\n  tierd serve --config /etc/kafka/server.properties",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if socket == "" {
+				if socket, err = socketFrom(cmd.Flag("config").Value.String()); err != nil {
+					return err
+				}
+			}
+			ctx, cancel := context.WithCancel(cmd.Context())
+			defer cancel()
+			if supervised {
+				signal.Ignore(syscall.SIGPIPE)        // a dead broker reads no log
+				defer os.Remove(filepath.Dir(socket)) // nor removes the folder that it made
+				go func() {
+					_, _ = io.Copy(io.Discard, os.Stdin) // ends when the broker does
+					cancel()
+				}()
+			}
+			l, err := listen(socket)
+			if err != nil {
+				return err
+			}
+			if err := plugin.Serve(ctx, l, plugin.Options{Log: os.Stderr, Supervised: supervised}); err != nil {
+				return failure{err}
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&socket, "socket", "", "the `path` to listen on; the default is rsm.config.daemon.socket in --config")
+	cmd.Flags().BoolVar(&supervised, "supervised", false, "for the shim: exit when standard input ends")
+	cmd.Flag("supervised").Hidden = true
+	return cmd
+}
+
+func socketFrom(file string) (string, error) {
+	if file == "" {
+		return "", errors.New("serve needs --socket, or --config with rsm.config.daemon.socket set")
+	}
+	settings, err := config.ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	for _, prefix := range []string{config.StoragePrefix, config.MetadataPrefix} {
+		if socket := strings.TrimSpace(settings[prefix+"daemon.socket"]); socket != "" {
+			return socket, nil
+		}
+	}
+	return "", fmt.Errorf("%s has no rsm.config.daemon.socket; set it, or the broker starts a daemon of its own", file)
+}
+
+// listen opens a socket that only this user may use, in place of one that a
+// killed daemon has left.
+func listen(path string) (net.Listener, error) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		conn, err := net.Dial("unix", path)
+		if err == nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("another daemon listens on %s; stop it, or choose another path", path)
+		}
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(path) // if that fails, so does Listen
+		}
+	}
+	defer syscall.Umask(syscall.Umask(0o177))
+	l, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose a free path of at most 100 bytes, in a folder that this user may write", err)
+	}
+	return l, nil
+}

@@ -1,0 +1,179 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	// The broker waits for us with no limit of its own, and at times on a thread
+	// that all its leadership changes need.
+	queryTimeout  = 3 * time.Second
+	updateTimeout = 10 * time.Second
+
+	maxPage = 10_000
+)
+
+// metadata is the daemon's end of the broker's RemoteLogMetadataManager.
+type metadata struct {
+	clusterID string
+	manager   *rlmm.Manager
+}
+
+// configureMetadata is told by paired whether the storage manager is ours too.
+func (s *session) configureMetadata(ctx context.Context, settings map[string]string, paired bool) error {
+	var st *storage
+	if paired {
+		var err error
+		if st, err = s.storage.await(ctx); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.metadata.peek() != nil {
+		return nil
+	}
+	c, warnings, err := config.ParseMetadata(settings)
+	s.warn(warnings)
+	if err != nil {
+		return refuse(err)
+	}
+	client, err := kgo.NewClient(append(c.Client, kgo.MetadataMinAge(100*time.Millisecond), kgo.RequestRetries(2))...)
+	if err != nil {
+		return refuse(err)
+	}
+	o := rlmm.Options{BrokerID: c.BrokerID, Report: s.health.Report}
+	if paired {
+		o.Bucket, o.DeleteGrace = st.bucket, st.config.DeleteGrace
+	} else {
+		o.Vouch = func(ctx context.Context) error { return checkNoPredecessor(ctx, client) }
+	}
+	md := &metadata{clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o)}
+	s.closers = append(s.closers, client.Close)
+	s.running.Go(func() { md.manager.Run(s.ctx) })
+	s.metadata.set(md)
+	return nil
+}
+
+// checkNoPredecessor refuses to take over from Kafka's own metadata manager.
+// With another storage manager, we cannot see its segments in the bucket.
+func checkNoPredecessor(ctx context.Context, client *kgo.Client) error {
+	const theirs = "__remote_log_metadata"
+	ctx, cancel := context.WithTimeout(ctx, updateTimeout)
+	defer cancel()
+	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, theirs)
+	if err == nil {
+		err = ends.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return fmt.Errorf("look for records in %s: %w", theirs, err)
+	}
+	for _, end := range ends[theirs] {
+		if end.Err != nil && end.Partition >= 0 {
+			return fmt.Errorf("look for records in %s: %w", theirs, end.Err)
+		}
+		if end.Offset > 0 {
+			return fmt.Errorf("%s has records, so Kafka's own metadata manager has tiered segments that tierd does not know; go back to that manager", theirs)
+		}
+	}
+	return nil
+}
+
+func (s *session) metadataCall(ctx context.Context, o op, r *request) ([]byte, error) {
+	md, err := s.metadata.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	work, timeout, answer := "answering queries on segment metadata", queryTimeout, md.query
+	if o == opStart || o == opFinish || o == opDelete {
+		work, timeout, answer = "recording segment metadata", updateTimeout, md.update
+	}
+	callCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	reply, err := answer(callCtx, o, r)
+	if s.report(ctx, work, err); errors.Is(err, rlmm.ErrNotReady) {
+		err = retryLater(err)
+	}
+	return reply, err
+}
+
+func (md *metadata) update(ctx context.Context, o op, r *request) ([]byte, error) {
+	if o == opStart {
+		m := r.metadata()
+		if err := r.done(); err != nil {
+			return nil, err
+		}
+		return nil, md.manager.Start(ctx, m)
+	}
+	p := r.partition()
+	var updates []rlmm.Update
+	for n := r.ArrayLen(); n > 0 && r.Ok(); n-- {
+		updates = append(updates, rlmm.Update{
+			Segment: r.Uuid(), State: segment.State(r.Int8()), BrokerID: r.Int32(), EventTime: r.Int64(), Custom: r.NullableBytes(),
+		})
+	}
+	switch {
+	case r.done() != nil || o == opFinish && len(updates) != 1:
+		return nil, errMalformed
+	case o == opFinish:
+		return nil, md.manager.Finish(ctx, p, updates[0])
+	}
+	return nil, md.manager.Delete(ctx, p, updates...)
+}
+
+// query reads the same fields for every op; each uses those that it needs.
+func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error) {
+	p, epoch, offset, after, limit := r.partition(), r.Int32(), r.Int64(), segment.UUID(r.Uuid()), int(r.Int32())
+	if r.done() != nil || limit < 0 || limit > maxPage {
+		return nil, errMalformed
+	}
+	switch o {
+	case opReady:
+		return nil, md.manager.Ready(ctx, p)
+	case opFind:
+		return found(md.manager.Find(ctx, p, epoch, offset))
+	case opFindWithTxnIndex:
+		return found(md.manager.FindWithTxnIndex(ctx, p, epoch, offset))
+	case opHighestOffset:
+		highest, err := md.manager.HighestOffset(ctx, p, epoch)
+		return kbin.AppendInt64(nil, highest), err
+	case opSize:
+		size, err := md.manager.Size(ctx, p, epoch)
+		return kbin.AppendInt64(nil, size), err
+	case opList:
+		var last *segment.Metadata
+		if offset >= 0 {
+			last = &segment.Metadata{ID: segment.ID{UUID: after}, StartOffset: offset}
+		}
+		page, err := md.manager.List(ctx, p, epoch, last, limit)
+		return segmentList(page...), err
+	}
+	return nil, errMalformed
+}
+
+func found(m segment.Metadata, ok bool, err error) ([]byte, error) {
+	if !ok {
+		return segmentList(), err
+	}
+	return segmentList(m), err
+}
+
+func segmentList(segments ...segment.Metadata) []byte {
+	b := kbin.AppendArrayLen(make([]byte, 0, 4+80*len(segments)), len(segments))
+	for _, m := range segments {
+		b = appendSegment(b, m)
+	}
+	return b
+}

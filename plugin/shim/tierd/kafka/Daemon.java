@@ -1,0 +1,150 @@
+package tierd.kafka;
+
+import java.util.Map;
+import java.util.UUID;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A half's share in its broker's daemon.
+ *
+ * <p>The two halves may live in different class loaders, and then share no static field. They meet
+ * in system properties instead, which hold no secret, and lock on an interned string.
+ */
+final class Daemon {
+    static final Logger LOG = LoggerFactory.getLogger("tierd");
+
+    private static final long STOP_PATIENCE_MS = 15_000;
+
+    /** What the halves share. */
+    enum Field { TOKEN, SOCKET, SUPERVISED, FROZEN, STORAGE, METADATA }
+
+    /** The prefix of this broker's properties, and their lock. */
+    final String lock;
+
+    private final Field self;
+    private final String token;
+    private final boolean supervised;
+    private volatile boolean paired;
+
+    Daemon(Map<String, String> settings, boolean isStorage) {
+        lock = ("tierd.broker." + settings.get("broker.id") + ".").intern();
+        self = isStorage ? Field.STORAGE : Field.METADATA;
+        synchronized (lock) {
+            awaitStop();
+            if (get(Field.TOKEN) == null) {
+                String socket = settings.getOrDefault("daemon.socket", "").strip();
+                if (socket.isEmpty()) {
+                    String key = (isStorage ? "rsm" : "rlmm") + ".config.daemon.path";
+                    Supervisor.start(this, settings.getOrDefault("daemon.path", "").strip(), key);
+                    set(Field.SUPERVISED, "true");
+                } else {
+                    set(Field.SOCKET, socket);
+                }
+                set(Field.TOKEN, UUID.randomUUID().toString());
+            }
+            set(self, "true");
+            token = get(Field.TOKEN);
+            supervised = get(Field.SUPERVISED) != null;
+        }
+    }
+
+    String get(Field field) {
+        return System.getProperty(lock + field);
+    }
+
+    void set(Field field, String value) {
+        if (value == null) {
+            System.clearProperty(lock + field);
+        } else {
+            System.setProperty(lock + field, value);
+        }
+    }
+
+    /** Tells this run of the broker from others. */
+    String token() {
+        return token;
+    }
+
+    String socket() {
+        return System.getProperty(lock + Field.SOCKET, "");
+    }
+
+    boolean isSupervised() {
+        return supervised;
+    }
+
+    /** Whether both halves are ours. It stays true when the other has closed. */
+    boolean isPaired() {
+        if (get(Field.STORAGE) != null && get(Field.METADATA) != null) {
+            paired = true;
+        }
+        return paired;
+    }
+
+    boolean isUsed() {
+        return get(Field.STORAGE) != null || get(Field.METADATA) != null;
+    }
+
+    void reportFrozen() {
+        synchronized (lock) {
+            if (supervised && isUsed()) {
+                set(Field.FROZEN, "true");
+            }
+        }
+    }
+
+    /** The last half to leave waits for the daemon to stop. */
+    void leave() {
+        synchronized (lock) {
+            set(self, null);
+            if (!supervised && !isUsed()) {
+                clear();
+            }
+            lock.notifyAll();
+            awaitStop();
+        }
+    }
+
+    void clear() {
+        synchronized (lock) {
+            for (Field field : Field.values()) {
+                set(field, null);
+            }
+            lock.notifyAll();
+        }
+    }
+
+    private void awaitStop() {
+        boolean interrupted = false;
+        for (long waited = 0; get(Field.TOKEN) != null && !isUsed() && waited < STOP_PATIENCE_MS; waited += 100) {
+            try {
+                lock.wait(100);
+            } catch (InterruptedException e) {
+                interrupted = true;
+            }
+        }
+        if (interrupted) {
+            Thread.currentThread().interrupt();
+        }
+    }
+
+    static Thread startThread(String name, Runnable work) {
+        Thread thread = new Thread(work, "tierd-" + name);
+        thread.setDaemon(true);
+        thread.start();
+        return thread;
+    }
+
+    /** Puts one of the daemon's lines in the broker's log. One with no level is from a crash. */
+    static void log(String line) {
+        String text = "tierd: " + line.replaceFirst("^level=[A-Z]+ (msg=)?", "");
+        if (line.startsWith("level=INFO ")) {
+            LOG.info("{}", text);
+        } else if (line.startsWith("level=WARN ")) {
+            LOG.warn("{}", text);
+        } else {
+            LOG.error("{}", text);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+package tierd.kafka;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.util.Objects;
+import java.util.function.Supplier;
+
+/**
+ * A segment's log. It holds no connection between reads, because the broker does not always close
+ * it. It ends only where the daemon says: after an early end the broker would skip records.
+ */
+final class LogStream extends InputStream {
+    private static final int MAX_READ = 1 << 20;
+
+    private final Link link;
+    private final Supplier<Wire> request;
+    private int position; // of the first byte that has not been fetched
+    private int end;
+    private ByteBuffer spare = ByteBuffer.allocate(0);
+
+    /** Fetches the first bytes, so that a failure is thrown where the broker expects one. */
+    LogStream(Link link, Supplier<Wire> request, int start, int end) throws Failure {
+        this.link = link;
+        this.request = request;
+        this.position = start;
+        this.end = end;
+        fetch(new byte[0], 0, 0);
+    }
+
+    /** Fills up to {@code length} bytes of {@code into}, and keeps the rest of the reply. */
+    private int fetch(byte[] into, int offset, int length) throws Failure {
+        int before = position;
+        int filled = link.call(request.get().int32(position).int32(Math.min(length, MAX_READ)), reply -> {
+            end = Math.min(end, reply.getInt());
+            int size = Math.max(0, Math.min(reply.remaining(), end - position));
+            int direct = Math.min(size, length);
+            reply.limit(reply.position() + size).get(into, offset, direct);
+            spare = ByteBuffer.wrap(Wire.rest(reply));
+            position += size;
+            return direct;
+        });
+        if (position == before && position < end) {
+            throw new Failure(Wire.Status.FAILED, "the daemon sent nothing at byte " + position + " of " + end);
+        }
+        return filled;
+    }
+
+    @Override
+    public int read(byte[] into, int offset, int length) throws IOException {
+        Objects.checkFromIndexSize(offset, length, into.length);
+        if (length == 0) {
+            return 0;
+        }
+        if (spare.hasRemaining()) {
+            int n = Math.min(length, spare.remaining());
+            spare.get(into, offset, n);
+            return n;
+        }
+        try {
+            int n = position < end ? fetch(into, offset, length) : 0;
+            return n > 0 ? n : -1;
+        } catch (Failure e) {
+            throw new IOException(e.retryOrFail().getMessage());
+        }
+    }
+
+    @Override
+    public int read() throws IOException {
+        byte[] one = new byte[1];
+        return read(one, 0, 1) < 0 ? -1 : one[0] & 0xff;
+    }
+}

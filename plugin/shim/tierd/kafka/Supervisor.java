@@ -1,0 +1,155 @@
+package tierd.kafka;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.URISyntaxException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.concurrent.TimeUnit;
+import org.apache.kafka.common.config.ConfigException;
+import org.apache.kafka.common.utils.Utils;
+
+/**
+ * Keeps a daemon running while either half uses it. The daemon exits when its standard input ends,
+ * so it goes with the broker however that dies.
+ */
+final class Supervisor {
+    private static final long FIRST_PAUSE_MS = 100;
+    private static final long LAST_PAUSE_MS = 5_000;
+    private static final long STOP_SECONDS = 8;
+
+    private final Daemon daemon;
+    private final String program;
+
+    private Process process;
+    private Path folder;
+
+    private Supervisor(Daemon daemon, String program) {
+        this.daemon = daemon;
+        this.program = program;
+    }
+
+    /** Is called with the daemon's lock held, so the thread finds a half that uses it. */
+    static void start(Daemon daemon, String path, String pathKey) {
+        Supervisor supervisor = new Supervisor(daemon, path.isEmpty() ? findProgram() : path);
+        try {
+            supervisor.launch();
+        } catch (IOException e) {
+            throw new ConfigException("tierd: " + e.getMessage() + "; put the tierd program beside the plugin's jar, or set " + pathKey);
+        }
+        Daemon.startThread("supervisor", supervisor::run);
+    }
+
+    private static String findProgram() {
+        try {
+            Path beside = Path.of(Supervisor.class.getProtectionDomain().getCodeSource().getLocation().toURI()).resolveSibling("tierd");
+            return Files.isRegularFile(beside) ? beside.toString() : "tierd";
+        } catch (URISyntaxException e) {
+            return "tierd";
+        }
+    }
+
+    private void launch() throws IOException {
+        // A new folder each time, which only this user may enter.
+        folder = Files.createTempDirectory("tierd-");
+        String socket = folder.resolve("socket").toString();
+        try {
+            process = new ProcessBuilder(program, "serve", "--supervised", "--socket", socket).redirectErrorStream(true).start();
+        } catch (IOException e) {
+            Files.delete(folder);
+            throw e;
+        }
+        daemon.set(Daemon.Field.FROZEN, null);
+        daemon.set(Daemon.Field.SOCKET, socket);
+        BufferedReader output = process.inputReader(StandardCharsets.UTF_8);
+        Daemon.startThread("log", () -> {
+            try (output) {
+                output.lines().forEach(Daemon::log);
+            } catch (IOException | UncheckedIOException e) {
+                Daemon.LOG.debug("tierd: the daemon's output has ended", e);
+            }
+        });
+    }
+
+    private void run() {
+        try {
+            long pauseMs = FIRST_PAUSE_MS;
+            while (true) {
+                long began = System.nanoTime();
+                String trouble = watch();
+                stop(trouble == null);
+                if (trouble == null) {
+                    return;
+                }
+                if (System.nanoTime() - began > TimeUnit.SECONDS.toNanos(1)) {
+                    pauseMs = FIRST_PAUSE_MS;
+                }
+                if (pauseMs < LAST_PAUSE_MS) {
+                    Daemon.LOG.error("tierd: the daemon {}; starting it again", trouble);
+                }
+                do {
+                    if (!stillUsedAfter(pauseMs)) {
+                        return;
+                    }
+                    pauseMs = Math.min(2 * pauseMs, LAST_PAUSE_MS);
+                } while (!relaunch(pauseMs < LAST_PAUSE_MS));
+            }
+        } catch (InterruptedException e) {
+            process.destroyForcibly();
+        } finally {
+            daemon.clear();
+        }
+    }
+
+    private boolean relaunch(boolean loud) {
+        try {
+            launch();
+            return true;
+        } catch (IOException e) {
+            if (loud) {
+                Daemon.LOG.error("tierd: {}; put the program back", e.getMessage());
+            }
+            return false;
+        }
+    }
+
+    /** Returns what went wrong, or null when the daemon is no longer needed. */
+    private String watch() throws InterruptedException {
+        boolean listened = false;
+        while (stillUsedAfter(FIRST_PAUSE_MS)) {
+            boolean listens = Files.exists(folder.resolve("socket"));
+            if (!process.isAlive()) {
+                return "exited with status " + process.exitValue();
+            } else if (daemon.get(Daemon.Field.FROZEN) != null) {
+                return "is frozen";
+            } else if (listened && !listens) {
+                return "has lost its socket"; // to a cleaner of temporary files
+            }
+            listened = listens;
+        }
+        return null;
+    }
+
+    private boolean stillUsedAfter(long ms) throws InterruptedException {
+        synchronized (daemon.lock) {
+            if (daemon.isUsed()) {
+                daemon.lock.wait(ms);
+            }
+            return daemon.isUsed();
+        }
+    }
+
+    private void stop(boolean gently) throws InterruptedException {
+        Utils.closeQuietly(process.getOutputStream(), "the daemon's input");
+        if (!process.waitFor(gently ? STOP_SECONDS : 0, TimeUnit.SECONDS)) {
+            process.destroyForcibly().waitFor(STOP_SECONDS, TimeUnit.SECONDS);
+        }
+        try {
+            Utils.delete(folder.toFile());
+        } catch (IOException e) {
+            Daemon.LOG.warn("tierd: cannot remove {}: {}", folder, e.toString());
+        }
+    }
+}

@@ -1,0 +1,193 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/tierd/tierd/chunkcache"
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/internal/health"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/rsm/s3store"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	// maxRead is the most that one read asks for. Its reply is whole blocks.
+	maxRead        = 1 << 20
+	readBufferSize = maxRead + 3*rsm.BlockSize
+
+	probeInterval = time.Minute
+	deleteTimeout = 30 * time.Second
+)
+
+// storage is the daemon's end of the broker's RemoteStorageManager.
+type storage struct {
+	config config.Storage
+	bucket *rsm.Bucket
+	reader *fetch.Reader
+}
+
+func (s *session) configureStorage(ctx context.Context, settings map[string]string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.storage.peek() != nil {
+		return nil
+	}
+	c, warnings, err := config.ParseStorage(settings)
+	s.warn(warnings)
+	if err != nil {
+		return refuse(err)
+	}
+	store, err := s3store.New(ctx, c.S3)
+	if err != nil {
+		return refuse(err)
+	}
+	bucket, err := rsm.New(store, c.Bucket)
+	if err != nil {
+		return refuse(err)
+	}
+	c.Cache.Logger = s.log
+	cache, err := chunkcache.Open(c.Cache)
+	if err != nil {
+		return refuse(err)
+	}
+	c.Fetch.Following = func(m segment.Metadata) (segment.Metadata, bool) {
+		if md := s.metadata.peek(); md != nil {
+			return md.manager.Following(m)
+		}
+		return segment.Metadata{}, false
+	}
+	st := &storage{config: c, bucket: bucket, reader: fetch.New(bucket, cache, c.Fetch)}
+	s.closers = append(s.closers, func() { _ = cache.Close() }, st.reader.Close)
+	s.running.Go(func() { s.probe(st) })
+	s.storage.set(st)
+	return nil
+}
+
+// probe keeps trying the store, so that a fault shows while the broker is idle too.
+func (s *session) probe(st *storage) {
+	for first := true; ; first = false {
+		err := st.bucket.Probe(s.ctx, fmt.Sprintf("broker-%d", st.config.BrokerID))
+		s.report(s.ctx, "the store probe", err)
+		pause := probeInterval
+		if err != nil {
+			pause = health.Quiet
+		} else if first {
+			s.log.Info("the store works", "bucket", st.config.S3.Bucket)
+		}
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (s *session) storageCall(ctx context.Context, o op, r *request, buf []byte) (net.Buffers, error) {
+	st, err := s.storage.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := r.metadata()
+	// Only if the metadata manager is ours too do we record copies and sweep.
+	var md *metadata
+	if paired := r.Bool(); paired {
+		if md, err = s.metadata.await(ctx); err != nil {
+			return nil, err
+		}
+	}
+	switch o {
+	case opCopy:
+		return nil, s.copy(ctx, st, md, m, r)
+	case opDeleteData:
+		return nil, s.deleteData(ctx, st, md, m, r)
+	}
+	readCtx, cancel := context.WithTimeout(ctx, st.config.ReadTimeout)
+	defer cancel()
+	var reply net.Buffers
+	if o == opIndex {
+		reply, err = st.index(readCtx, m, r)
+	} else {
+		reply, err = st.read(readCtx, m, r, buf)
+	}
+	return reply, s.readFailure(ctx, err)
+}
+
+// readFailure tells damage, which needs an operator, from trouble that passes.
+func (s *session) readFailure(ctx context.Context, err error) error {
+	switch {
+	case errors.Is(err, rsm.ErrNoIndex):
+		return statusError{err, statusNoIndex}
+	case errors.Is(err, errMalformed):
+		return err
+	case errors.Is(err, segment.ErrCorrupt), errors.Is(err, rsm.ErrNoObject), errors.Is(err, errors.ErrUnsupported):
+		s.report(ctx, "reading a damaged segment", err)
+		return err
+	}
+	if s.report(ctx, "reading from the store", err); err != nil {
+		return retryLater(err)
+	}
+	return nil
+}
+
+func (s *session) copy(ctx context.Context, st *storage, md *metadata, m segment.Metadata, r *request) error {
+	src := rsm.Source{
+		Log: r.text(), OffsetIndex: r.text(), TimeIndex: r.text(), ProducerSnapshot: r.text(), TransactionIndex: r.text(),
+		LeaderEpochs: r.Bytes(),
+	}
+	err := r.done()
+	if err != nil {
+		return err
+	}
+	if md == nil {
+		err = st.bucket.Upload(ctx, m, src)
+	} else {
+		src.ClusterID = md.clusterID
+		err = md.manager.Upload(ctx, m, func() error { return st.bucket.Upload(ctx, m, src) })
+	}
+	s.report(ctx, "copying segments", err)
+	return err
+}
+
+func (s *session) deleteData(ctx context.Context, st *storage, md *metadata, m segment.Metadata, r *request) error {
+	if err := r.done(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+	defer cancel()
+	if md == nil {
+		m.State = segment.DeleteStarted // the broker may pass any state, so look for open uploads
+		return st.bucket.Delete(ctx, m)
+	}
+	// Mostly recorded already. Kafka 3.9 records nothing for a copy that failed.
+	return md.manager.Delete(ctx, m.ID.Partition, rlmm.Update{
+		Segment: m.ID.UUID, State: segment.DeleteStarted, BrokerID: st.config.BrokerID, EventTime: time.Now().UnixMilli(),
+	})
+}
+
+func (st *storage) index(ctx context.Context, m segment.Metadata, r *request) (net.Buffers, error) {
+	kind := segment.Index(r.Int8())
+	if r.done() != nil || kind > segment.TransactionIndex {
+		return nil, errMalformed
+	}
+	index, err := st.reader.Index(ctx, m, kind)
+	return net.Buffers{index}, err
+}
+
+// read answers with where the log ends, and then some of it.
+func (st *storage) read(ctx context.Context, m segment.Metadata, r *request, buf []byte) (net.Buffers, error) {
+	position, want := int64(r.Int32()), int(r.Int32())
+	if r.done() != nil || want > maxRead {
+		return nil, errMalformed
+	}
+	data, err := st.reader.Read(ctx, buf, m, position, want)
+	return net.Buffers{kbin.AppendInt32(nil, int32(m.Size)), data}, err
+}
