@@ -12,4 +12,17 @@
     <dependency><groupId>org.apache.logging.log4j</groupId><artifactId>log4j-slf4j-impl</artifactId><version>2.25.2</version></dependency>
     <dependency><groupId>org.apache.logging.log4j</groupId><artifactId>log4j-core</artifactId><version>2.25.2</version></dependency>
   </dependencies>
+  <profiles>
+    <profile>
+      <id>tests</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>${kafka}</version><classifier>test</classifier></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>${kafka}</version><classifier>test</classifier></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-server-common</artifactId><version>${kafka}</version><classifier>test</classifier></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-storage</artifactId><version>${kafka}</version><classifier>test</classifier></dependency>
+        <dependency><groupId>org.hamcrest</groupId><artifactId>hamcrest</artifactId><version>3.0</version></dependency>
+        <dependency><groupId>org.junit.platform</groupId><artifactId>junit-platform-console-standalone</artifactId><version>1.13.1</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>

@@ -1,0 +1,46 @@
+STORE ?= embedded
+SOAK ?= 30m
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+GOLANGCI_LINT ?= golangci-lint
+LAB := go run ./cmd/tierd-lab
+
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: build demo test unit integration conformance soak fuzz lint
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
+	libs=$$($(LAB) kafka-libs) && bin/tierd plugin --kafka-libs "$$libs" -o bin/tierd-plugin.jar
+
+demo: build
+	go build -o .cache/tierd-lab ./cmd/tierd-lab
+	@.cache/tierd-lab demo --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep)
+
+test: unit integration
+
+unit:
+	go test -race $$(go list ./... | grep -v /integration)
+
+# The cases mostly wait for brokers, so more run at once than there are cores.
+integration:
+	go test -count=1 -v -parallel 3 -timeout 60m ./integration
+
+conformance:
+	go test -count=1 -v -parallel 2 -timeout 60m ./integration -run TestConformance -conformance
+
+soak:
+	go test -count=1 -v -timeout 0 ./integration -run TestSoak -soak '$(SOAK)' $(if $(SEED),-seed '$(SEED)')
+
+fuzz:
+	for package in ./segment ./rsm ./rlmm ./chunkcache ./plugin; do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime '$(or $(FUZZTIME),30s)' $$package || exit; \
+		done; \
+	done
+
+# Kafka's jars name others that it does not ship, hence -path.
+lint:
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	libs=$$($(LAB) kafka-libs) && javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$$libs/*" -d .cache/lint-classes \
+		plugin/shim/tierd/kafka/*.java $(wildcard integration/testdata/java/*.java)

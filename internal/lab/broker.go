@@ -1,0 +1,119 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Settings are lines of a server.properties. An empty value leaves its key out.
+type Settings map[string]string
+
+// With returns s, overridden by each of more in turn.
+func (s Settings) With(more ...Settings) Settings {
+	all := Settings{}
+	for _, m := range append([]Settings{s}, more...) {
+		maps.Copy(all, m)
+	}
+	return all
+}
+
+// Java returns the arguments of a JVM that starts fast and stays small.
+func Java(classPath string, rest ...string) []string {
+	return append([]string{
+		"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
+		"-Dlog4j2.configurationFile=" + filepath.Join(Root(), "internal/lab/log4j2.properties"), "-cp", classPath,
+	}, rest...)
+}
+
+// A Broker is one Kafka node. It can be stopped and started again, with other Settings too.
+type Broker struct {
+	*Process
+	ID       int32
+	Addr     string
+	Dir      string
+	Settings Settings
+
+	libs, cluster string
+}
+
+// LogDir is where the broker keeps its partitions.
+func (b *Broker) LogDir() string { return filepath.Join(b.Dir, "logs") }
+
+// CacheDir is where tierd keeps its chunks.
+func (b *Broker) CacheDir() string { return filepath.Join(b.Dir, "cache") }
+
+// Launch starts the broker, and does not wait for it. It formats an empty disk first.
+func (b *Broker) Launch(ctx context.Context) error {
+	var text strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(b.Settings)) {
+		if value := b.Settings[key]; value != "" {
+			fmt.Fprintf(&text, "%s=%s\n", key, strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(value))
+		}
+	}
+	file, classPath := filepath.Join(b.Dir, "server.properties"), filepath.Join(b.libs, "*")
+	if err := os.MkdirAll(b.Dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(file, []byte(text.String()), 0o600); err != nil {
+		return err
+	}
+	if _, err := os.Stat(b.LogDir()); err != nil {
+		if err := run(ctx, nil, "java", Java(classPath, "kafka.tools.StorageTool", "format", "-t", b.cluster, "-c", file)...); err != nil {
+			return err
+		}
+	}
+	p, err := Start(filepath.Join(b.Dir, "broker.log"), nil, "java", Java(classPath, "kafka.Kafka", file)...)
+	if err == nil {
+		b.Process = p
+	}
+	return err
+}
+
+// Start starts the broker, and waits until it serves clients.
+func (b *Broker) Start(ctx context.Context) error {
+	if err := b.Launch(ctx); err != nil || b.Addr == "" {
+		return err
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.RequestRetries(0))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return b.await(ctx, func(ctx context.Context) error {
+		m, err := kadm.NewClient(client).BrokerMetadata(ctx)
+		if err == nil && !slices.Contains(m.Brokers.NodeIDs(), b.ID) {
+			err = fmt.Errorf("broker %d is still fenced", b.ID)
+		}
+		return err
+	})
+}
+
+// Daemon returns the id of the tierd process that the broker has started.
+func (b *Broker) Daemon() (int, error) {
+	out, err := exec.Command("pgrep", "-P", strconv.Itoa(b.PID())).Output()
+	if err != nil {
+		return 0, fmt.Errorf("broker %d has no child: %w", b.ID, err)
+	}
+	return strconv.Atoi(strings.TrimSpace(string(out)))
+}
+
+// LocalSegments returns the paths of a partition's log files, oldest first.
+func (b *Broker) LocalSegments(topic string, partition int32) []string {
+	dir := filepath.Join(b.LogDir(), fmt.Sprintf("%s-%d", topic, partition))
+	names, _ := fs.Glob(os.DirFS(dir), "*.log") // the pattern is valid
+	for i := range names {
+		names[i] = filepath.Join(dir, names[i])
+	}
+	return names
+}

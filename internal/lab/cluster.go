@@ -1,0 +1,130 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"path/filepath"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+)
+
+// ClusterOptions describe a [Cluster]. Only Dir is required.
+type ClusterOptions struct {
+	Dir      string
+	Version  string // of Kafka
+	Brokers  int
+	Settings Settings // of every broker
+}
+
+// A Cluster is Kafka in KRaft mode. With several brokers the controller runs
+// apart, so that any of them can be killed.
+type Cluster struct {
+	Brokers    []*Broker
+	controller *Broker
+}
+
+// hurried makes a broker do in a second what takes minutes by default.
+var hurried = Settings{
+	"log.initial.task.delay.ms": "100", "log.retention.check.interval.ms": "300", "log.segment.delete.delay.ms": "100",
+	"remote.log.manager.task.interval.ms": "300", "group.initial.rebalance.delay.ms": "0",
+	"offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1", "transaction.state.log.min.isr": "1",
+	"broker.heartbeat.interval.ms": "500", "broker.session.timeout.ms": "6000", "log.cleaner.backoff.ms": "500",
+	"auto.create.topics.enable": "false", "auto.leader.rebalance.enable": "false",
+	"log.cleaner.dedupe.buffer.size": "8388608", "num.network.threads": "2", "num.io.threads": "4",
+}
+
+// Plugin returns the settings that turn tierd on, with its store at endpoint.
+func Plugin(jar, endpoint, bucket string) Settings {
+	return Settings{
+		"remote.log.storage.system.enable":                "true",
+		"remote.log.storage.manager.class.path":           jar,
+		"remote.log.storage.manager.class.name":           "tierd.kafka.StorageManager",
+		"remote.log.metadata.manager.class.path":          jar,
+		"remote.log.metadata.manager.class.name":          "tierd.kafka.MetadataManager",
+		"remote.log.metadata.manager.listener.name":       "INTERNAL",
+		"rsm.config.storage.s3.bucket.name":               bucket,
+		"rsm.config.storage.s3.endpoint.url":              endpoint,
+		"rsm.config.storage.s3.path.style.access.enabled": "true",
+		"rsm.config.storage.aws.access.key.id":            AccessKey,
+		"rsm.config.storage.aws.secret.access.key":        SecretKey,
+	}
+}
+
+// NewCluster lays a cluster out. It starts nothing.
+func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
+	libs, err := KafkaLibs(ctx, cmp.Or(o.Version, KafkaVersion))
+	if err != nil {
+		return nil, err
+	}
+	count, quorum, id := max(o.Brokers, 1), address(FreePort()), rand.Text()[:21]+"A"
+	node := func(number int32, roles, listeners string) *Broker {
+		b := &Broker{ID: number, Dir: filepath.Join(o.Dir, fmt.Sprint("node-", number)), libs: libs, cluster: id}
+		replicas := strconv.Itoa(min(count, 3))
+		b.Settings = hurried.With(Settings{
+			"node.id": fmt.Sprint(number), "process.roles": roles, "listeners": listeners, "log.dirs": b.LogDir(),
+			"controller.listener.names": "CONTROLLER", "listener.security.protocol.map": "INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+			"offsets.topic.replication.factor": replicas, "transaction.state.log.replication.factor": replicas,
+		})
+		return b
+	}
+	c, voter := &Cluster{}, Settings{"controller.quorum.voters": "1@" + quorum}
+	if count > 1 {
+		voter["controller.quorum.voters"] = "100@" + quorum
+		c.controller = node(100, "controller", "CONTROLLER://"+quorum)
+		// The controller checks topic settings, so it too must know that tiering is on.
+		c.controller.Settings = c.controller.Settings.With(voter, Settings{"remote.log.storage.system.enable": o.Settings["remote.log.storage.system.enable"]})
+	}
+	for i := range int32(count) {
+		addr := address(FreePort())
+		roles, listeners := "broker", "INTERNAL://"+addr
+		if count == 1 {
+			roles, listeners = "broker,controller", listeners+",CONTROLLER://"+quorum
+		}
+		b := node(i+1, roles, listeners)
+		b.Addr = addr
+		b.Settings = b.Settings.With(voter, Settings{"inter.broker.listener.name": "INTERNAL", "rsm.config.fetch.chunk.cache.path": b.CacheDir()}, o.Settings)
+		c.Brokers = append(c.Brokers, b)
+	}
+	return c, nil
+}
+
+func (c *Cluster) nodes() []*Broker {
+	if c.controller == nil {
+		return c.Brokers
+	}
+	return append([]*Broker{c.controller}, c.Brokers...)
+}
+
+// Start starts every node, and waits for them. The caller calls Kill even if it fails.
+func (c *Cluster) Start(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, b := range c.nodes() {
+		g.Go(func() error { return b.Start(ctx) })
+	}
+	return g.Wait()
+}
+
+// Kill ends every node at once.
+func (c *Cluster) Kill() {
+	for _, b := range c.nodes() {
+		if b.Process != nil {
+			b.Kill()
+		}
+	}
+}
+
+// Client returns a client of the cluster. Its records go to the partition that they name.
+func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
+	var seeds []string
+	for _, b := range c.Brokers {
+		seeds = append(seeds, b.Addr)
+	}
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(seeds...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(pollPause),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(64 << 10),
+	}, opts...)...)
+}

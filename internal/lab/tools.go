@@ -1,0 +1,84 @@
+// Package lab starts real Kafka brokers and S3 stores on loopback, for the
+// demo and the tests alike. It runs inside a clone of the repository, and
+// fetches what it needs into the ignored folder .cache.
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+// KafkaVersion is the broker that the plugin is built against and tested most on.
+const KafkaVersion = "4.3.2"
+
+// Root returns the top folder of the clone.
+var Root = sync.OnceValue(func() string {
+	gomod, _ := exec.Command("go", "env", "GOMOD").Output() // if this fails, so does all that uses the folder
+	return filepath.Dir(strings.TrimSpace(string(gomod)))
+})
+
+// run runs a program in the top folder, and returns its output with any error.
+func run(ctx context.Context, env []string, name string, args ...string) error {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir, cmd.Env = Root(), append(os.Environ(), env...)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", name, err, out[max(0, len(out)-4000):])
+	}
+	return nil
+}
+
+var fetching sync.Mutex
+
+// cached returns a folder of .cache, which fetch fills the first time.
+func cached(name string, fetch func(dir string) error) (string, error) {
+	fetching.Lock()
+	defer fetching.Unlock()
+	dir := filepath.Join(Root(), ".cache", name)
+	done := filepath.Join(dir, ".done")
+	if _, err := os.Stat(done); err == nil {
+		return dir, nil
+	}
+	fmt.Fprintf(os.Stderr, "fetching %s into .cache, once\n", name)
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := fetch(dir); err != nil {
+		return "", fmt.Errorf("fetch %s: %w", name, err)
+	}
+	return dir, os.WriteFile(done, nil, 0o644)
+}
+
+func maven(ctx context.Context, name, version string, args ...string) (string, error) {
+	return cached(name, func(dir string) error {
+		return run(ctx, nil, "mvn", append(args, "-q", "-B", "-f", "internal/lab/kafka-pom.xml", "-Dkafka="+version,
+			"dependency:copy-dependencies", "-DexcludeArtifactIds=slf4j-reload4j", "-DoutputDirectory="+dir)...)
+	})
+}
+
+// KafkaLibs returns a folder with the jars of a broker and its tools.
+func KafkaLibs(ctx context.Context, version string) (string, error) {
+	return maven(ctx, "kafka-"+version, version)
+}
+
+// KafkaTestLibs returns a folder with those of KafkaLibs, and Kafka's own tests.
+func KafkaTestLibs(ctx context.Context) (string, error) {
+	return maven(ctx, "kafka-tests-"+KafkaVersion, KafkaVersion, "-Ptests")
+}
+
+// BuildPlugin builds tierd and its jar in dir, and returns the jar's path.
+func BuildPlugin(ctx context.Context, dir string, buildFlags ...string) (string, error) {
+	libs, err := KafkaLibs(ctx, KafkaVersion)
+	if err != nil {
+		return "", err
+	}
+	program, jar := filepath.Join(dir, "tierd"), filepath.Join(dir, "tierd-plugin.jar")
+	if err := run(ctx, nil, "go", append(append([]string{"build", "-o", program}, buildFlags...), "./cmd/tierd")...); err != nil {
+		return "", err
+	}
+	return jar, run(ctx, nil, program, "plugin", "--kafka-libs", libs, "-o", jar)
+}
