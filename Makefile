@@ -23,10 +23,10 @@ unit:
 
 # The cases mostly wait for brokers, so more run at once than there are cores.
 integration:
-	go test -count=1 -v -parallel 3 -timeout 60m ./integration
+	go test -count=1 -v -parallel 4 -timeout 60m ./integration
 
 conformance:
-	go test -count=1 -v -parallel 2 -timeout 60m ./integration -run TestConformance -conformance
+	go test -count=1 -v -parallel 2 -timeout 60m ./integration -run 'TestConformance|TestOtherKafkas' -conformance
 
 soak:
 	go test -count=1 -v -timeout 0 ./integration -run TestSoak -soak '$(SOAK)' $(if $(SEED),-seed '$(SEED)')

@@ -29,6 +29,7 @@ const (
 type metadata struct {
 	clusterID string
 	manager   *rlmm.Manager
+	lineage   lineage
 }
 
 // configureMetadata is told by paired whether the storage manager is ours too.
@@ -60,7 +61,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	} else {
 		o.Vouch = func(ctx context.Context) error { return checkNoPredecessor(ctx, client) }
 	}
-	md := &metadata{clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o)}
+	md := &metadata{clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
 	s.closers = append(s.closers, client.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
 	s.metadata.set(md)

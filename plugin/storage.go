@@ -116,7 +116,7 @@ func (s *session) storageCall(ctx context.Context, o op, r *request, buf []byte)
 	if o == opIndex {
 		reply, err = st.index(readCtx, m, r)
 	} else {
-		reply, err = st.read(readCtx, m, r, buf)
+		reply, err = st.read(readCtx, md, m, r, buf)
 	}
 	return reply, s.readFailure(ctx, err)
 }
@@ -183,11 +183,18 @@ func (st *storage) index(ctx context.Context, m segment.Metadata, r *request) (n
 }
 
 // read answers with where the log ends, and then some of it.
-func (st *storage) read(ctx context.Context, m segment.Metadata, r *request, buf []byte) (net.Buffers, error) {
+func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r *request, buf []byte) (net.Buffers, error) {
 	position, want := int64(r.Int32()), int(r.Int32())
 	if r.done() != nil || want > maxRead {
 		return nil, errMalformed
 	}
+	end := m.Size
+	if md != nil {
+		var err error
+		if end, err = md.lineage.end(ctx, st.reader, m); err != nil {
+			return nil, err
+		}
+	}
 	data, err := st.reader.Read(ctx, buf, m, position, want)
-	return net.Buffers{kbin.AppendInt32(nil, int32(m.Size)), data}, err
+	return net.Buffers{kbin.AppendInt32(nil, int32(end)), data}, err
 }

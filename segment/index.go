@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"sort"
 )
 
 // Entries of Kafka's index files, big-endian. Offsets of 4 bytes count from
@@ -55,4 +56,17 @@ func CheckIndex(m Metadata, kind Index, data []byte) error {
 		previous = data[at:]
 	}
 	return nil
+}
+
+// FloorPosition returns, from the offset index of m, the start of a batch at
+// or before the one that holds offset.
+func FloorPosition(m Metadata, offsetIndex []byte, offset int64) int64 {
+	be := binary.BigEndian
+	after := sort.Search(len(offsetIndex)/offsetEntrySize, func(i int) bool {
+		return m.StartOffset+int64(be.Uint32(offsetIndex[i*offsetEntrySize:])) > offset
+	})
+	if after == 0 {
+		return 0
+	}
+	return int64(be.Uint32(offsetIndex[(after-1)*offsetEntrySize+4:]))
 }

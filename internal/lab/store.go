@@ -124,4 +124,4 @@ func storeProgram(ctx context.Context, kind string) (string, error) {
 }
 
 // minioSource is built where there is no package, which takes some minutes.
-const minioSource = "RELEASE.2025-01-20T14-49-07Z"
+const minioSource = "v0.0.0-20260212201848-7aac2a2c5b7c"

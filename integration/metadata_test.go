@@ -1,0 +1,132 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tierd/tierd/internal/lab"
+	"github.com/tierd/tierd/rlmm"
+)
+
+func TestMetadataTopic(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, lab.MinIO, lab.ClusterOptions{Settings: lab.Settings{"rlmm.config.remote.log.metadata.topic.num.partitions": "1"}})
+	t.Run("Compacted", r.metadataCompacted)
+	t.Run("PolicyDelete", func(t *testing.T) {
+		r.refusesAfter(t, "policy", "cleanup.policy=delete it can lose records; set cleanup.policy=compact", func() {
+			r.alter(t, rlmm.TopicName, lab.Settings{"cleanup.policy": "delete"})
+		})
+		r.alter(t, rlmm.TopicName, lab.Settings{"cleanup.policy": "compact"})
+		r.verify(t, "policy", 0, 4_000)
+	})
+	const unknown = "the bucket holds its segment .* does not know"
+	t.Run("Truncated", func(t *testing.T) {
+		r.refusesAfter(t, "truncated", unknown, func() {
+			ends, err := r.admin.ListEndOffsets(bounded(t), rlmm.TopicName)
+			check(t, err)
+			r.alter(t, rlmm.TopicName, lab.Settings{"cleanup.policy": "delete"})
+			eventually(t, func(ctx context.Context) error {
+				// The last segment's records stay, so the rest looks like a partition that retention has trimmed.
+				answers, err := r.admin.DeleteRecords(ctx, kadm.Offsets{rlmm.TopicName: {0: {At: ends[rlmm.TopicName][0].Offset - 2}}})
+				return errors.Join(err, answers.Error())
+			})
+			r.alter(t, rlmm.TopicName, lab.Settings{"cleanup.policy": "compact"})
+		})
+	})
+	t.Run("Deleted", func(t *testing.T) {
+		r.refusesAfter(t, "deleted", "for deleted-0: "+unknown, func() { r.deleteTopic(t, rlmm.TopicName) })
+	})
+}
+
+// refusesAfter tiers a topic, and harms the metadata. Then tierd must say so,
+// and nothing may move, also after a restart, when the broker asks anew where
+// its log starts.
+func (r *rig) refusesAfter(t *testing.T, topic, complaint string, harm func()) {
+	prefix := r.tier(t, topic, 4_000)
+	objects, from := r.objects(t, prefix), len(r.broker.Log())
+	harm()
+	for restarts := 0; ; restarts++ {
+		awaitLine(t, r.broker, from, "ERROR tierd")
+		eventually(t, func(ctx context.Context) error {
+			attempt, cancel := context.WithTimeout(ctx, 2*time.Second)
+			defer cancel()
+			err := r.Verify(attempt, topic, 0, 1)
+			if err != nil && attempt.Err() == nil {
+				t.Fatalf("a reader must wait, and not be sent elsewhere: %v", err)
+			}
+			if len(grep(r.broker.Log()[from:], complaint)) == 0 || err == nil {
+				return fmt.Errorf("tierd has not refused with %q", complaint)
+			}
+			return nil
+		})
+		if start, left := r.logStart(t, topic), r.objects(t, prefix); start != 0 || !maps.Equal(left, objects) {
+			t.Fatalf("after %d restarts the log starts at %d, and %d of %d objects are left", restarts, start, len(left), len(objects))
+		}
+		if restarts == 1 {
+			return
+		}
+		r.broker.Kill()
+		from = len(r.broker.Log())
+		check(t, r.broker.Start(t.Context()))
+	}
+}
+
+func (r *rig) metadataCompacted(t *testing.T) {
+	prefix := r.tier(t, "churn", 2_000, lab.Settings{"retention.bytes": "4000000"})
+	r.alter(t, rlmm.TopicName, lab.Settings{"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
+	r.produce(t, "churn", 2_000, 20_000)
+	r.awaitTiered(t, "churn")
+	start := r.awaitTrimmed(t, "churn", prefix, 14_000, 16_100)
+	eventually(t, func(ctx context.Context) error {
+		next := int64(0)
+		ends, err := r.admin.ListEndOffsets(ctx, rlmm.TopicName)
+		if err != nil {
+			return err
+		}
+		return r.Consume(ctx, rlmm.TopicName, 0, func(record *kgo.Record) (bool, error) {
+			if next++; record.Offset >= next {
+				return false, nil // a hole
+			} else if next >= ends[rlmm.TopicName][0].Offset {
+				return false, errors.New("the cleaner has removed nothing")
+			}
+			return true, nil
+		})
+	})
+	r.broker.Kill()
+	check(t, r.broker.Start(t.Context()))
+	r.produce(t, "churn", 20_000, 20_010)
+	r.awaitNoGarbage(t, prefix)
+	r.verify(t, "churn", max(start, r.logStart(t, "churn")), 20_010)
+}
+
+// Either half works without the other. Kafka's own tests run the metadata half alone.
+func TestWithKafkasMetadataManager(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, lab.SeaweedFS, lab.ClusterOptions{Settings: lab.Settings{
+		"remote.log.metadata.manager.class.name": "", "remote.log.metadata.manager.class.path": "",
+		"rlmm.config.remote.log.metadata.topic.replication.factor": "1", "rlmm.config.remote.log.metadata.topic.min.isr": "1",
+		"rlmm.config.remote.log.metadata.topic.num.partitions": "1",
+	}})
+	t.Run("Retention", r.retention)
+	t.Run("OursRefusesToTakeOver", func(t *testing.T) {
+		prefix := r.tier(t, "theirs", 3_000)
+		objects := r.objects(t, prefix)
+		r.broker.Stop()
+		r.broker.Settings = r.broker.Settings.With(lab.Plugin(jar, r.proxy.URL, r.bucket.Name))
+		check(t, r.broker.Start(t.Context()))
+		awaitLine(t, r.broker, 0, "another metadata manager tiered this partition")
+		throughout(t, 2*time.Second, func(context.Context) error {
+			if r.logStart(t, "theirs") != 0 || !maps.Equal(r.objects(t, prefix), objects) {
+				return errors.New("the log start or the objects have changed")
+			}
+			return nil
+		})
+	})
+}

@@ -1,0 +1,79 @@
+package integration
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tierd/tierd/internal/lab"
+)
+
+type arrival struct {
+	at    time.Time
+	bytes int
+}
+
+type meter struct {
+	io.ReadCloser
+	record func(int)
+}
+
+func (m meter) Read(p []byte) (int, error) {
+	n, err := m.ReadCloser.Read(p)
+	m.record(n)
+	return n, err
+}
+
+// TestUploadRate meters the bytes on the wire. It runs alone: a meter that
+// waits for a core would see bursts that were never sent.
+func TestUploadRate(t *testing.T) {
+	const limit = 10 << 20
+	onBothStores(t, func(t *testing.T, store string) {
+		r := newRig(t, store, lab.ClusterOptions{Settings: lab.Settings{"rsm.config.upload.rate.limit.bytes.per.second": "10485760"}})
+		// Two at once, as the limit is for the daemon and not for each copy. One segment
+		// each: between segments, the broker waits for the store, not for the limit.
+		topics := []string{"paced-a", "paced-b"}
+		for _, topic := range topics {
+			r.create(t, topic, untiered, lab.Settings{"segment.bytes": "41943040"})
+			r.produce(t, topic, 0, 43_000)
+		}
+		var mu sync.Mutex
+		var arrivals []arrival
+		r.spoil(t, lab.When(under("paced", http.MethodPut), func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			// Taken in whole first, so that the store's own pace does not show.
+			body, _ := io.ReadAll(meter{req.Body, func(n int) {
+				mu.Lock()
+				defer mu.Unlock()
+				arrivals = append(arrivals, arrival{time.Now(), n})
+			}})
+			req.Body = io.NopCloser(bytes.NewReader(body))
+			next.ServeHTTP(w, req)
+		}))
+		for _, topic := range topics {
+			r.alter(t, topic, lab.Tiered.With(lab.Settings{"segment.bytes": "41943040"}))
+		}
+		for _, topic := range topics {
+			r.awaitTiered(t, topic)
+		}
+
+		mu.Lock()
+		defer mu.Unlock()
+		var total, window, peak, oldest int
+		for _, a := range arrivals {
+			total, window = total+a.bytes, window+a.bytes
+			for ; a.at.Sub(arrivals[oldest].at) > time.Second/2; oldest++ {
+				window -= arrivals[oldest].bytes
+			}
+			peak = max(peak, window)
+		}
+		mean := float64(total) / arrivals[len(arrivals)-1].at.Sub(arrivals[0].at).Seconds() / limit
+		worst := float64(peak) / (limit / 2)
+		t.Logf("%d MiB: the fullest half second carried %.2f of its share, and the mean was %.2f of the limit", total>>20, worst, mean)
+		if total < 79<<20 || worst > 1.3 || mean < 0.85 {
+			t.Error("want 80 MiB, at most 1.3, and above 0.85")
+		}
+	})
+}

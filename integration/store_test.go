@@ -1,0 +1,129 @@
+package integration
+
+import (
+	"encoding/pem"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tierd/tierd/internal/fake"
+	"github.com/tierd/tierd/internal/lab"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/rsm/s3store"
+)
+
+func openStore(t *testing.T, b *lab.Bucket, o s3store.Options) *s3store.Store {
+	t.Helper()
+	o.Bucket, o.PathStyle = b.Name, true // the keys come from the SDK's own chain
+	s, err := s3store.New(t.Context(), o)
+	check(t, err)
+	return s
+}
+
+func TestStoreContract(t *testing.T) {
+	t.Parallel()
+	onBothStores(t, func(t *testing.T, kind string) {
+		b := newBucket(t, kind)
+		fake.CheckStore(t, openStore(t, b, s3store.Options{Endpoint: b.Endpoint}))
+	})
+}
+
+func once(f lab.Fault) lab.Fault {
+	var first sync.Once
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		chosen := false
+		if first.Do(func() { chosen = true }); chosen {
+			f(w, r, next)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	}
+}
+
+func TestStoreOverABadNetwork(t *testing.T) {
+	t.Parallel()
+	onBothStores(t, func(t *testing.T, kind string) {
+		b := newBucket(t, kind)
+		proxy := lab.NewProxy(b.Endpoint)
+		proxy.Start()
+		defer proxy.Close()
+		s, ctx := openStore(t, b, s3store.Options{Endpoint: proxy.URL}), bounded(t)
+
+		t.Run("LostRepliesLeaveNoUpload", func(t *testing.T) {
+			proxy.SetFault(once(lab.LoseReply))
+			upload, err := s.Begin(ctx, "lost")
+			check(t, err)
+			tag, err := s.PutPart(ctx, "lost", upload, 1, fake.Body([]byte("whole")))
+			check(t, err)
+			proxy.SetFault(once(lab.LoseReply))
+			check(t, s.Complete(ctx, "lost", upload, []string{tag}))
+			if open, err := b.OpenUploads(ctx, "lost"); open != 0 || err != nil {
+				t.Errorf("%d uploads are open: %v", open, err)
+			}
+		})
+		t.Run("AlteredUploadIsRefused", func(t *testing.T) {
+			proxy.SetFault(lab.FlipByte)
+			err := s.Put(ctx, "altered", fake.Body([]byte("some bytes")))
+			if _, missing := b.Get(ctx, "altered"); err == nil || missing == nil {
+				t.Errorf("Put gave %v, and Get %v", err, missing)
+			}
+		})
+		t.Run("NoListingIsNotAnEmptyOne", func(t *testing.T) {
+			for name, fault := range map[string]lab.Fault{"cut": lab.CutBody, "blank": func(http.ResponseWriter, *http.Request, http.Handler) {}} {
+				proxy.SetFault(fault)
+				var last error
+				for _, err := range s.List(ctx, "") {
+					last = err
+				}
+				if last == nil {
+					t.Errorf("a %s answer was taken for a listing", name)
+				}
+			}
+		})
+		t.Run("SilenceEndsACall", func(t *testing.T) {
+			s := openStore(t, b, s3store.Options{Endpoint: proxy.URL, Silence: 300 * time.Millisecond})
+			proxy.SetFault(lab.Hang)
+			if err := s.Put(ctx, "silent", fake.Body([]byte("x"))); err == nil || !strings.Contains(err.Error(), "silent for 300ms") {
+				t.Errorf("Put: %v", err)
+			}
+			proxy.SetFault(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+				_, _ = io.WriteString(w, "a start")
+				_ = http.NewResponseController(w).Flush()
+				<-r.Context().Done()
+			})
+			body, err := openStore(t, b, s3store.Options{Endpoint: proxy.URL, Silence: 2 * time.Second}).Get(ctx, "lost", 0, -1)
+			check(t, err)
+			defer body.Close()
+			if _, err := io.ReadAll(body); err == nil || errors.Is(err, io.EOF) || ctx.Err() != nil {
+				t.Errorf("a stalled body gave %v", err)
+			}
+		})
+	})
+}
+
+func TestStoreWithAPrivateCA(t *testing.T) {
+	t.Parallel()
+	onBothStores(t, func(t *testing.T, kind string) {
+		b := newBucket(t, kind)
+		proxy := lab.NewProxy(b.Endpoint)
+		proxy.StartTLS()
+		defer proxy.Close()
+		bundle := filepath.Join(t.TempDir(), "ca.pem")
+		check(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o600))
+		probe := func(bundle string) error {
+			bucket, err := rsm.New(openStore(t, b, s3store.Options{Endpoint: proxy.URL, CABundle: bundle}), rsm.Options{})
+			check(t, err)
+			return bucket.Probe(bounded(t), "tls")
+		}
+		check(t, probe(bundle))
+		if err := probe(""); err == nil || !strings.Contains(err.Error(), "CA bundle") {
+			t.Errorf("with no bundle: %v", err)
+		}
+	})
+}

@@ -1,0 +1,69 @@
+package fake
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+// BatchSize is the size of each batch of a [Segment]. Each holds one offset.
+const BatchSize = 50_000
+
+// Partition is the one that a [Segment] belongs to.
+var Partition = segment.Partition{TopicID: segment.UUID{0xfb, 1}, Topic: "orders", Index: 3}
+
+// A Segment is a closed segment on a broker's disk.
+type Segment struct {
+	segment.Metadata
+	Source rsm.Source
+	Log    []byte
+}
+
+// NewSegment writes the files of a segment with the offsets from start to end.
+// Its content and its id depend only on those.
+func NewSegment(t testing.TB, start, end int64) Segment {
+	t.Helper()
+	be := binary.BigEndian
+	s := Segment{Metadata: segment.Metadata{
+		ID:          segment.ID{Partition: Partition, UUID: segment.UUID(be.AppendUint64(be.AppendUint64(nil, uint64(start)), uint64(end)))},
+		StartOffset: start, EndOffset: end, MaxTimestamp: 1000 + end, EventTime: 5000, BrokerID: 1,
+		Epochs: []segment.Epoch{{Epoch: 0, Start: start}},
+	}}
+	var offsets []byte
+	for offset := start; offset <= end; offset++ {
+		batch := kmsg.RecordBatch{
+			FirstOffset: offset, Length: BatchSize - 12, Magic: 2, FirstTimestamp: 1000 + offset, MaxTimestamp: 1000 + offset,
+			NumRecords: 1, Records: Noise(byte(offset), BatchSize-segment.BatchHeaderSize),
+		}
+		data := batch.AppendTo(nil)
+		be.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
+		offsets = be.AppendUint32(be.AppendUint32(offsets, uint32(offset-start)), uint32(len(s.Log)))
+		s.Log = append(s.Log, data...)
+	}
+	s.Size = int64(len(s.Log))
+
+	dir := t.TempDir()
+	write := func(name string, data []byte) string {
+		path := filepath.Join(dir, name)
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	aborted := be.AppendUint64(be.AppendUint64(make([]byte, 10), uint64(start)), uint64(end))
+	s.Source = rsm.Source{
+		Log: write("log", s.Log), OffsetIndex: write("index", offsets),
+		TimeIndex:        write("timeindex", be.AppendUint32(be.AppendUint64(nil, uint64(s.MaxTimestamp)), uint32(end-start))),
+		ProducerSnapshot: write("snapshot", []byte{0, 1, 0x48, 0x67, 0x4b, 0xc7, 0, 0, 0, 0}), // no producers
+		TransactionIndex: write("txnindex", be.AppendUint64(aborted, uint64(end))),
+		LeaderEpochs:     []byte("0\n1\n0 0\n"), ClusterID: "cluster",
+	}
+	return s
+}

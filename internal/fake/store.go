@@ -1,0 +1,218 @@
+// Package fake has in-memory stand-ins for the store and the metadata topic,
+// for tests that run in virtual time or fail every call in turn.
+package fake
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tierd/tierd/rsm"
+)
+
+// A Hook stands around each call of a fake. It may fail without calling do, or after it.
+type Hook func(ctx context.Context, call string, do func() error) error
+
+func (h Hook) around(ctx context.Context, call string, do func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if h == nil {
+		return do()
+	}
+	return h(ctx, call, do)
+}
+
+// A Store is an [rsm.Store] that is as strict as S3: [CheckStore] holds both to one contract.
+type Store struct {
+	mu      sync.Mutex
+	hook    Hook
+	objects map[string][]byte
+	uploads map[string]map[string]map[int][]byte // by key, upload and part
+	serial  int
+}
+
+// NewStore returns an empty Store.
+func NewStore() *Store {
+	return &Store{objects: map[string][]byte{}, uploads: map[string]map[string]map[int][]byte{}}
+}
+
+// SetHook applies h to all calls from now on. A call is named like "Get <key>".
+func (s *Store) SetHook(h Hook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hook = h
+}
+
+// Objects returns what the Store holds. Changing a value's bytes changes the object.
+func (s *Store) Objects() map[string][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.objects)
+}
+
+// Set writes an object, or with nil removes it, past the hook.
+func (s *Store) Set(key string, data []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.objects[key] = data; data == nil {
+		delete(s.objects, key)
+	}
+}
+
+// OpenUploads counts the unfinished multipart uploads.
+func (s *Store) OpenUploads() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, uploads := range s.uploads {
+		n += len(uploads)
+	}
+	return n
+}
+
+func (s *Store) call(ctx context.Context, name string, do func() error) error {
+	s.mu.Lock()
+	hook := s.hook
+	s.mu.Unlock()
+	return hook.around(ctx, name, func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return do()
+	})
+}
+
+func receive(body rsm.Body) ([]byte, error) {
+	data := make([]byte, body.Size)
+	_, err := io.ReadFull(body, data)
+	if err == nil && md5.Sum(data) != body.MD5 {
+		err = errors.New("BadDigest")
+	}
+	return data, err
+}
+
+// Put implements [rsm.Store].
+func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
+	data, err := receive(body)
+	if err != nil {
+		return err
+	}
+	return s.call(ctx, "Put "+key, func() error {
+		s.objects[key] = data
+		return nil
+	})
+}
+
+// Begin implements [rsm.Store].
+func (s *Store) Begin(ctx context.Context, key string) (upload string, err error) {
+	err = s.call(ctx, "Begin "+key, func() error {
+		s.serial++
+		upload = fmt.Sprint(s.serial)
+		if s.uploads[key] == nil {
+			s.uploads[key] = map[string]map[int][]byte{}
+		}
+		s.uploads[key][upload] = map[int][]byte{}
+		return nil
+	})
+	return upload, err
+}
+
+var errNoUpload = errors.New("NoSuchUpload")
+
+// PutPart implements [rsm.Store].
+func (s *Store) PutPart(ctx context.Context, key, upload string, number int, body rsm.Body) (string, error) {
+	data, err := receive(body)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint("part ", number), s.call(ctx, "PutPart "+key, func() error {
+		if s.uploads[key][upload] == nil {
+			return errNoUpload
+		}
+		s.uploads[key][upload][number] = data
+		return nil
+	})
+}
+
+// Complete implements [rsm.Store].
+func (s *Store) Complete(ctx context.Context, key, upload string, tags []string) error {
+	return s.call(ctx, "Complete "+key, func() error {
+		var whole []byte
+		for i, tag := range tags {
+			part, ok := s.uploads[key][upload][i+1]
+			if !ok || tag != fmt.Sprint("part ", i+1) {
+				return errNoUpload
+			}
+			if len(part) < rsm.MinPartSize && i < len(tags)-1 {
+				return errors.New("EntityTooSmall")
+			}
+			whole = append(whole, part...)
+		}
+		s.objects[key] = whole
+		delete(s.uploads[key], upload)
+		return nil
+	})
+}
+
+// Abort implements [rsm.Store].
+func (s *Store) Abort(ctx context.Context, key string) error {
+	return s.call(ctx, "Abort "+key, func() error {
+		delete(s.uploads, key)
+		return nil
+	})
+}
+
+// Get implements [rsm.Store]. Its call is named "Get <key> <off> <n>".
+func (s *Store) Get(ctx context.Context, key string, off, n int64) (body io.ReadCloser, err error) {
+	err = s.call(ctx, fmt.Sprint("Get ", key, " ", off, n), func() error {
+		data, ok := s.objects[key]
+		switch size := int64(len(data)); {
+		case !ok:
+			return rsm.ErrNoObject
+		case n >= 0 && off >= size:
+			return io.ErrUnexpectedEOF
+		case n >= 0:
+			data = data[off:min(off+n, size)]
+		}
+		body = io.NopCloser(bytes.NewReader(data))
+		return nil
+	})
+	return body, err
+}
+
+// Delete implements [rsm.Store].
+func (s *Store) Delete(ctx context.Context, keys []string) error {
+	return s.call(ctx, "Delete "+strings.Join(keys, " "), func() error {
+		for _, key := range keys {
+			delete(s.objects, key)
+		}
+		return nil
+	})
+}
+
+// List implements [rsm.Store].
+func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		var keys []string
+		err := s.call(ctx, "List "+prefix, func() error {
+			keys = slices.Collect(maps.Keys(s.objects))
+			return nil
+		})
+		if err != nil {
+			yield("", err)
+			return
+		}
+		for _, key := range keys {
+			if strings.HasPrefix(key, prefix) && !yield(key, nil) {
+				return
+			}
+		}
+	}
+}

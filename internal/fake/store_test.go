@@ -1,0 +1,5 @@
+package fake
+
+import "testing"
+
+func TestStoreKeepsTheContract(t *testing.T) { CheckStore(t, NewStore()) }
