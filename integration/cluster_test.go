@@ -249,6 +249,12 @@ func (r *rig) topicDeletedWithItsLeaderDown(t *testing.T) {
 	r.Brokers[2].Kill()
 	r.deleteTopic(t, "orphan")
 
+	eventually(t, func(ctx context.Context) error {
+		if m, err := r.admin.BrokerMetadata(ctx); len(m.Brokers) != 2 {
+			return errors.Join(err, errors.New("the dead broker is not fenced yet"))
+		}
+		return nil
+	})
 	rest := *r
 	rest.Cluster = &lab.Cluster{Brokers: r.Brokers[:2]}
 	prefix := rest.tier(t, "orphan", 3_000)

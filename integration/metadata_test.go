@@ -28,7 +28,7 @@ func TestMetadataTopic(t *testing.T) {
 	})
 	const unknown = "the bucket holds its segment .* does not know"
 	t.Run("Truncated", func(t *testing.T) {
-		r.refusesAfter(t, "truncated", unknown, func() {
+		r.refusesAfter(t, "truncated", "tiering the topic truncated fails.*"+unknown, func() {
 			ends, err := r.admin.ListEndOffsets(bounded(t), rlmm.TopicName)
 			check(t, err)
 			r.alter(t, rlmm.TopicName, lab.Settings{"cleanup.policy": "delete"})
@@ -41,7 +41,7 @@ func TestMetadataTopic(t *testing.T) {
 		})
 	})
 	t.Run("Deleted", func(t *testing.T) {
-		r.refusesAfter(t, "deleted", "for deleted-0: "+unknown, func() { r.deleteTopic(t, rlmm.TopicName) })
+		r.refusesAfter(t, "deleted", "tiering the topic deleted fails.*"+unknown, func() { r.deleteTopic(t, rlmm.TopicName) })
 	})
 }
 
@@ -72,7 +72,7 @@ func (r *rig) refusesAfter(t *testing.T, topic, complaint string, harm func()) {
 		if restarts == 1 {
 			return
 		}
-		r.broker.Kill()
+		r.broker.Stop() // after kill -9 it would forget that it has truncated the topic
 		from = len(r.broker.Log())
 		check(t, r.broker.Start(t.Context()))
 	}

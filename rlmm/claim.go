@@ -20,7 +20,11 @@ const (
 	claimPause = 3 * time.Second
 )
 
-var errUnclaimed = errors.New("its part of the bucket has not been checked yet")
+var (
+	errUnclaimed      = errors.New("its part of the bucket has not been checked yet")
+	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
+		"or another metadata manager tiered this partition; restore the topic, or go back to that manager. Nothing is copied or deleted meanwhile")
+)
 
 // claims are made in the background: a listing may take longer than any caller waits.
 type claims struct {
@@ -79,6 +83,10 @@ func (m *Manager) serveClaims(ctx context.Context) {
 			return
 		case c := <-m.claims.queue:
 			err := m.claim(ctx, c.partition)
+			// Under a name of its own, so that no passing failure can drown it.
+			if err == nil || errors.Is(err, errUnknownSegment) {
+				m.opts.Report("tiering the topic "+c.partition.Topic, err)
+			}
 			m.claims.mu.Lock()
 			if c.err, c.ended = err, time.Now(); err == nil {
 				delete(m.claims.byKey, keyOf(c.partition))
@@ -135,9 +143,7 @@ func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partitio
 					return nil
 				}
 			}
-			return fmt.Errorf("the bucket holds its segment %s, which %s does not know as finished or deleted. Either that topic has lost "+
-				"records, or another metadata manager tiered this partition; restore the topic, or go back to that manager. "+
-				"Nothing is copied or deleted meanwhile", uuid, TopicName)
+			return fmt.Errorf("the bucket holds its segment %s, %w", uuid, errUnknownSegment)
 		}
 		if s.view(known) == nil {
 			continue

@@ -20,6 +20,7 @@ const (
 type deletions struct {
 	*Manager
 	goneSince map[segment.UUID]time.Time
+	answered  time.Time // when every broker last did
 }
 
 func (d *deletions) check(ctx context.Context) error {
@@ -42,13 +43,17 @@ func (d *deletions) check(ctx context.Context) error {
 	before := d.goneSince
 	d.goneSince = map[segment.UUID]time.Time{} // any doubt starts the minute anew
 	if len(homes) == 0 {
+		d.answered = time.Now()
 		return nil
 	}
 	asked := time.Now()
 	gone, err := d.log.Gone(ctx, slices.Collect(maps.Keys(homes)))
-	if err != nil {
+	if err != nil && time.Since(d.answered) < deletionProof {
+		return nil // a broker that restarts is no news
+	} else if err != nil {
 		return err
 	}
+	d.answered = time.Now()
 	for _, topic := range gone {
 		if d.goneSince[topic] = before[topic]; before[topic].IsZero() {
 			d.goneSince[topic] = time.Now()

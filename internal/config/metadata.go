@@ -27,6 +27,12 @@ type Metadata struct {
 // ParseMetadata reads the settings that a broker passes to its metadata manager.
 func ParseMetadata(values map[string]string) (m Metadata, warnings []string, err error) {
 	k := newKeys(MetadataPrefix, values)
+	m = k.metadata()
+	warnings, err = k.finish()
+	return m, warnings, err
+}
+
+func (k *keys) metadata() (m Metadata) {
 	m.BrokerID, m.ClusterID = k.brokerID(), k.fromBroker("cluster.id")
 	k.fromBroker("log.dir")
 	m.Topic = rlmm.TopicOptions{
@@ -66,6 +72,5 @@ func ParseMetadata(values map[string]string) (m Metadata, warnings []string, err
 	k.dead("tierd has one client, set up by "+k.prefix+clientKeys+"*",
 		"remote.log.metadata.producer.", "remote.log.metadata.consumer.", "remote.log.metadata.admin.")
 	k.dead("it is for Kafka's own metadata manager", "remote.log.metadata.consume.wait.ms", "remote.log.metadata.initialization.")
-	warnings, err = k.finish()
-	return m, warnings, err
+	return m
 }

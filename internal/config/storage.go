@@ -36,6 +36,12 @@ type Storage struct {
 // ParseStorage reads the settings that a broker passes to its storage manager.
 func ParseStorage(values map[string]string) (s Storage, warnings []string, err error) {
 	k := newKeys(StoragePrefix, values)
+	s = k.storage()
+	warnings, err = k.finish()
+	return s, warnings, err
+}
+
+func (k *keys) storage() (s Storage) {
 	s.BrokerID = k.brokerID()
 	k.refuseUnsupported()
 	s.S3 = k.s3()
@@ -56,8 +62,7 @@ func ParseStorage(values map[string]string) (s Storage, warnings []string, err e
 	s.ReadTimeout = milliseconds(k.number("fetch.chunk.cache.get.timeout.ms", 10_000, 1, unbounded))
 	s.DeleteGrace = milliseconds(k.number("delete.grace.ms", 0, 0, unbounded))
 	k.warnOfDeadKeys()
-	warnings, err = k.finish()
-	return s, warnings, err
+	return s
 }
 
 // maxPrefix leaves room for the longest topic name in S3's 1,024 bytes.

@@ -3,6 +3,7 @@
 package health
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -12,7 +13,7 @@ const (
 	// Quiet is how long work must go without a failure to count as healed. Some
 	// calls succeed during an outage, such as reads from the cache.
 	Quiet    = 5 * time.Second
-	minGap   = time.Minute // between lines about new failures of work that flaps
+	minGap   = time.Minute // between lines about work that flaps, or fails in a new way
 	reminder = 10 * time.Minute
 )
 
@@ -25,7 +26,8 @@ type Log struct {
 }
 
 type work struct {
-	announced      bool // the last line said that it fails
+	announced      bool   // the last line said that it fails
+	cause          string // the root of its error
 	logged, failed time.Time
 	failures       int // since the last line
 }
@@ -54,10 +56,18 @@ func (l *Log) Report(name string, err error) {
 	switch since := time.Since(w.logged); {
 	case !w.announced && since >= minGap:
 		l.log.Error(name+" fails", "cause", err)
-	case w.announced && since >= reminder:
+	case w.announced && (since >= reminder || since >= minGap && root(err) != w.cause):
 		l.log.Error(name+" still fails", "cause", err, "failures", w.failures)
 	default:
 		return
 	}
-	w.announced, w.logged, w.failures = true, w.failed, 0
+	w.announced, w.logged, w.failures, w.cause = true, w.failed, 0, root(err)
+}
+
+// root is what is left of err without the names of segments and objects.
+func root(err error) string {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err.Error()
 }

@@ -1,0 +1,78 @@
+package rlmm
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/tierd/tierd/segment"
+)
+
+var update = flag.Bool("update", false, "write the golden file of a new format")
+
+func goldenEvents() []event {
+	keyed := segment.Partition{TopicID: segment.UUID{1, 15: 2}, Index: 7}
+	named := keyed
+	named.Topic = "orders"
+	id := segment.ID{Partition: keyed, UUID: segment.UUID{3, 15: 4}}
+	stamp := func(id segment.ID, custom []byte) segment.Metadata {
+		return segment.Metadata{ID: id, BrokerID: 5, EventTime: 1798209775017, Custom: custom}
+	}
+	start := stamp(segment.ID{Partition: named, UUID: id.UUID}, nil)
+	start.StartOffset, start.EndOffset, start.MaxTimestamp, start.Size, start.TxnIndexEmpty = 100, 199, 1798209772039, 22639, true
+	start.Epochs = []segment.Epoch{{Epoch: 2, Start: 100}, {Epoch: 4, Start: 150}}
+	return []event{
+		{kind: layoutKind, meta: stamp(segment.ID{}, nil), shards: 8},
+		{kind: claimKind, meta: stamp(segment.ID{Partition: named}, nil), mode: pluginMode, logStart: 9},
+		{kind: deletionKind, meta: stamp(segment.ID{Partition: keyed}, nil)},
+		{kind: startKind, meta: start},
+		{kind: finishKind, meta: stamp(id, []byte("custom"))},
+		{kind: deleteKind, meta: stamp(id, nil)},
+		{kind: abandonKind, meta: stamp(id, nil)},
+	}
+}
+
+func TestVersion1(t *testing.T) {
+	const file = "testdata/v1.hex"
+	var written strings.Builder
+	for _, e := range goldenEvents() {
+		fmt.Fprintf(&written, "%x %x\n", e.record().Key, e.record().Value)
+	}
+	if *update {
+		_ = os.WriteFile(file, []byte(written.String()), 0o644)
+	}
+	golden, err := os.ReadFile(file)
+	if err != nil || string(golden) != written.String() {
+		t.Fatalf("the records differ from %s (%v):\n%s", file, err, &written)
+	}
+	lines := strings.Split(string(golden), "\n")
+	for i, want := range goldenEvents() {
+		var r Record
+		_, _ = fmt.Sscanf(lines[i], "%x %x", &r.Key, &r.Value)
+		if got, err := decode(r); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("read %+v, %v; want %+v", got, err, want)
+		}
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	for _, e := range goldenEvents() {
+		f.Add(e.record().Key, e.record().Value)
+	}
+	f.Fuzz(func(t *testing.T, key, value []byte) {
+		s := &shard{hideFrom: segment.DeleteStarted}
+		s.reset()
+		s.apply(Record{key, value})
+		if e, err := decode(Record{key, value}); err == nil {
+			if again, err := decode(e.record()); err != nil || !reflect.DeepEqual(again, e) {
+				t.Errorf("%+v came back as %+v, %v", e, again, err)
+			}
+		}
+		if s.apply(Record{Key: key}); len(s.partitions)+len(s.unreadable) > 0 {
+			t.Error("its tombstone did not undo the record")
+		}
+	})
+}
