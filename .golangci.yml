@@ -17,6 +17,11 @@ linters:
           files: ["**/rsm/*.go", "**/rlmm/*.go", "!$test"]
           allow: [github.com/tierd/tierd/segment]
           deny: [{ pkg: github.com/tierd/tierd, desc: it imports only segment }]
+        rlm:
+          list-mode: lax
+          files: ["**/rlm/*.go", "!$test"]
+          allow: [github.com/tierd/tierd/segment, github.com/tierd/tierd/rsm$, github.com/tierd/tierd/rlmm]
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only segment, rsm and rlmm" }]
         stores:
           list-mode: lax
           files: ["**/rsm/*/*.go", "!$test"]

@@ -1,3 +1,4 @@
+MODE ?= plugin
 STORE ?= embedded
 SOAK ?= 30m
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -14,7 +15,7 @@ build:
 
 demo: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab
-	@.cache/tierd-lab demo --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep)
+	@.cache/tierd-lab demo --mode '$(MODE)' --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep)
 
 test: unit integration
 
@@ -29,10 +30,10 @@ conformance:
 	go test -count=1 -v -parallel 2 -timeout 60m ./integration -run 'TestConformance|TestOtherKafkas' -conformance
 
 soak:
-	go test -count=1 -v -timeout 0 ./integration -run TestSoak -soak '$(SOAK)' $(if $(SEED),-seed '$(SEED)')
+	go test -count=1 -v -timeout 0 ./integration -run TestSoak -soak '$(SOAK)' -mode '$(MODE)' $(if $(SEED),-seed '$(SEED)')
 
 fuzz:
-	for package in ./segment ./rsm ./rlmm ./chunkcache ./plugin; do \
+	for package in ./segment ./rsm ./rlmm ./chunkcache ./plugin ./internal/gateway; do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
 			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime '$(or $(FUZZTIME),30s)' $$package || exit; \
 		done; \

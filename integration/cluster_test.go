@@ -22,8 +22,8 @@ import (
 var ownRolls = lab.Settings{"segment.bytes": ""}
 
 // newTrio returns three brokers whose replicas roll at different offsets.
-func newTrio(t *testing.T, store string, settings lab.Settings) *rig {
-	r := layRig(t, store, lab.ClusterOptions{Brokers: 3, Settings: settings})
+func newTrio(t *testing.T, offload string, settings lab.Settings) *rig {
+	r := layRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 3, Offload: offload, Settings: settings})
 	for i, size := range []string{"3145728", "1048576", "1700000"} {
 		r.Brokers[i].Settings["log.segment.bytes"] = size
 	}
@@ -33,7 +33,7 @@ func newTrio(t *testing.T, store string, settings lab.Settings) *rig {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	r := newTrio(t, lab.MinIO, nil)
+	r := newTrio(t, "", nil)
 	t.Run("TwentyLeaderChanges", r.twentyLeaderChanges)
 	t.Run("UncleanElection", r.uncleanElection)
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)

@@ -147,11 +147,11 @@ func flipByte(path string, at int64) error {
 }
 
 func (r *rig) rottenSegmentFile(t *testing.T) {
-	prefix := r.create(t, "rotten", untiered)
+	prefix := r.create(t, "rotten", lab.Untiered)
 	r.produce(t, "rotten", 0, 4_000)
 	file := r.broker.LocalSegments("rotten", 0)[1]
 	check(t, flipByte(file, 500_000))
-	r.alter(t, "rotten", lab.Tiered)
+	r.alter(t, "rotten", r.Tiered())
 	awaitLine(t, r.broker, 0, regexp.QuoteMeta(file)+`: at byte \d+: corrupt: .*check this broker's disk`)
 	throughout(t, 2*time.Second, func(context.Context) error {
 		_, err := os.Stat(file)

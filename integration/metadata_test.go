@@ -119,7 +119,7 @@ func TestWithKafkasMetadataManager(t *testing.T) {
 		prefix := r.tier(t, "theirs", 3_000)
 		objects := r.objects(t, prefix)
 		r.broker.Stop()
-		r.broker.Settings = r.broker.Settings.With(lab.Plugin(jar, r.proxy.URL, r.bucket.Name))
+		r.broker.Settings = r.broker.Settings.With(lab.Plugin(jar))
 		check(t, r.broker.Start(t.Context()))
 		awaitLine(t, r.broker, 0, "another metadata manager tiered this partition")
 		throughout(t, 2*time.Second, func(context.Context) error {

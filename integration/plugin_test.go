@@ -80,10 +80,7 @@ func (r *rig) secondReadIsCached(t *testing.T) {
 	}
 	r.verify(t, "cached", 0, 20_000)
 
-	daemon, err := r.broker.Daemon()
-	check(t, err)
-	r.broker.Kill()
-	awaitExit(t, daemon)
+	r.crash(t, r.broker)
 	check(t, r.broker.Start(t.Context()))
 	r.verify(t, "cached", 0, 20_000)
 	if again := r.logReads(prefix)[first:]; len(again) > 0 {

@@ -37,7 +37,7 @@ func TestUploadRate(t *testing.T) {
 		// each: between segments, the broker waits for the store, not for the limit.
 		topics := []string{"paced-a", "paced-b"}
 		for _, topic := range topics {
-			r.create(t, topic, untiered, lab.Settings{"segment.bytes": "41943040"})
+			r.create(t, topic, lab.Untiered, lab.Settings{"segment.bytes": "41943040"})
 			r.produce(t, topic, 0, 43_000)
 		}
 		var mu sync.Mutex
@@ -53,7 +53,7 @@ func TestUploadRate(t *testing.T) {
 			next.ServeHTTP(w, req)
 		}))
 		for _, topic := range topics {
-			r.alter(t, topic, lab.Tiered.With(lab.Settings{"segment.bytes": "41943040"}))
+			r.alter(t, topic, r.Tiered().With(lab.Settings{"segment.bytes": "41943040"}))
 		}
 		for _, topic := range topics {
 			r.awaitTiered(t, topic)

@@ -19,7 +19,7 @@ import (
 // patience is how long a test waits for what should happen. It is not a measure of speed.
 const patience = 3 * time.Minute
 
-// A rig is a cluster with the plugin, and a proxy between it and its bucket.
+// A rig is a cluster with tierd, and a proxy between it and its bucket.
 type rig struct {
 	*lab.Cluster
 	broker *lab.Broker // the first
@@ -36,7 +36,10 @@ func layRig(t *testing.T, store string, o lab.ClusterOptions) *rig {
 	r.proxy = lab.NewProxy(r.bucket.Endpoint)
 	r.proxy.Start()
 	t.Cleanup(r.proxy.Close)
-	o.Dir, o.Settings = t.TempDir(), lab.Plugin(jar, r.proxy.URL, r.bucket.Name).With(o.Settings)
+	if o.Offload == "" {
+		o.Settings = lab.Plugin(jar).With(o.Settings)
+	}
+	o.Dir, o.Settings = t.TempDir(), lab.Storage(r.proxy.URL, r.bucket.Name).With(o.Settings)
 	var err error
 	r.Cluster, err = lab.NewCluster(t.Context(), o)
 	check(t, err)
@@ -51,12 +54,11 @@ func layRig(t *testing.T, store string, o lab.ClusterOptions) *rig {
 				continue
 			}
 			daemon, err := b.Daemon()
-			b.Kill()
-			if err == nil {
+			if b.Kill(); err == nil && b.Sidecar == nil {
 				awaitExit(t, daemon)
 			}
 			if t.Failed() {
-				lines := grep(b.Log(), ` (ERROR|FATAL|tierd) `)
+				lines := grep(b.Log(), ` (ERROR|FATAL|tierd) |level=|panic`)
 				t.Logf("broker %d logged:\n%s", b.ID, strings.Join(lines[max(0, len(lines)-25):], "\n"))
 			}
 		}
@@ -141,7 +143,7 @@ func awaitLine(t *testing.T, b *lab.Broker, from int, pattern string) (lines []s
 // create returns the prefix of the new topic's objects.
 func (r *rig) create(t *testing.T, topic string, settings ...lab.Settings) string {
 	t.Helper()
-	id, err := lab.CreateTopic(bounded(t), r.client, topic, int16(len(r.Brokers)), lab.Tiered.With(settings...))
+	id, err := lab.CreateTopic(bounded(t), r.client, topic, int16(len(r.Brokers)), r.Tiered().With(settings...))
 	check(t, err)
 	return topic + "-" + strings.NewReplacer("+", "-", "/", "_", "=", "").Replace(id.String()) + "/"
 }
@@ -165,9 +167,13 @@ func (r *rig) awaitTiered(t *testing.T, topic string, brokers ...*lab.Broker) {
 	if brokers == nil {
 		brokers = r.Brokers
 	}
+	most := 1
+	if len(r.Brokers) > 1 && brokers[0].Sidecar != nil {
+		most = 2 // a follower is trimmed where its leader rolled
+	}
 	eventually(t, func(context.Context) error {
 		for _, b := range brokers {
-			if local := b.LocalSegments(topic, 0); len(local) != 1 || strings.HasSuffix(local[0], "00000000000000000000.log") {
+			if local := b.LocalSegments(topic, 0); len(local) == 0 || len(local) > most || strings.HasSuffix(local[0], "00000000000000000000.log") {
 				return fmt.Errorf("broker %d has %d local segments of %s", b.ID, len(local), topic)
 			}
 		}
@@ -253,4 +259,14 @@ func (r *rig) openUploads(t *testing.T, prefix string) (n int) {
 		}
 	}
 	return n
+}
+
+// crash is kill -9 of a broker, and the end of its daemon.
+func (r *rig) crash(t *testing.T, b *lab.Broker) {
+	t.Helper()
+	daemon := signalDaemon(t, b, 0)
+	if b.Kill(); b.Sidecar != nil {
+		b.Sidecar.Stop()
+	}
+	awaitExit(t, daemon)
 }

@@ -133,19 +133,26 @@ func describeMetadata(ctx context.Context, settings lab.Settings) error {
 
 func (r *rig) onlyTheDocumentedACLs(t *testing.T) {
 	awaitLine(t, r.broker, 0, "ERROR tierd .*AUTHORIZATION_FAILED.*grant tierd's principal the ACLs")
-	allow := func() *kadm.ACLBuilder {
-		return kadm.NewACLs().Allow("User:tierd").ResourcePatternType(kadm.ACLPatternLiteral)
-	}
 	for _, acl := range []*kadm.ACLBuilder{
-		allow().Topics(rlmm.TopicName).Operations(kadm.OpCreate, kadm.OpRead, kadm.OpWrite, kadm.OpDescribeConfigs),
-		allow().Topics("secured").Operations(kadm.OpDescribe),
-		allow().Clusters().Operations(kadm.OpDescribeConfigs),
+		allow("tierd").Topics(rlmm.TopicName).Operations(kadm.OpCreate, kadm.OpRead, kadm.OpWrite, kadm.OpDescribeConfigs),
+		allow("tierd").Topics("secured").Operations(kadm.OpDescribe),
+		allow("tierd").Clusters().Operations(kadm.OpDescribeConfigs),
 	} {
-		results, err := r.admin.CreateACLs(bounded(t), acl)
-		check(t, errors.Join(err, results[0].Err))
+		r.grant(t, acl)
 	}
 	prefix := r.tier(t, "secured", 3_000)
 	r.verify(t, "secured", 0, 3_000)
 	r.deleteTopic(t, "secured")
 	r.awaitEmpty(t, prefix)
+}
+
+func allow(user string) *kadm.ACLBuilder {
+	return kadm.NewACLs().Allow("User:" + user).ResourcePatternType(kadm.ACLPatternLiteral)
+}
+
+func (r *rig) grant(t *testing.T, acl *kadm.ACLBuilder) {
+	t.Helper()
+	results, err := r.admin.CreateACLs(bounded(t), acl)
+	check(t, err)
+	check(t, results[0].Err)
 }

@@ -23,6 +23,7 @@ import (
 
 var (
 	soakFor  = flag.Duration("soak", 0, "how long TestSoak injects faults")
+	soakMode = flag.String("mode", "plugin", "the mode of TestSoak: plugin or offload")
 	soakSeed = flag.Uint64("seed", uint64(time.Now().Unix()), "the seed of TestSoak's faults")
 )
 
@@ -41,9 +42,15 @@ func TestSoak(t *testing.T) {
 	if *soakFor == 0 {
 		t.Skip("make soak runs this")
 	}
-	defer func() { t.Logf("to repeat these faults: make soak SOAK=%s SEED=%d", *soakFor, *soakSeed) }()
+	defer func() {
+		t.Logf("to repeat these faults: make soak MODE=%s SOAK=%s SEED=%d", *soakMode, *soakFor, *soakSeed)
+	}()
 	s := &soak{t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
-	s.rig = newTrio(t, lab.MinIO, lab.Settings{
+	offload, known := map[string]string{"plugin": "", "offload": program()}[*soakMode]
+	if !known {
+		t.Fatalf("the mode %q is unknown; use plugin or offload", *soakMode)
+	}
+	s.rig = newTrio(t, offload, lab.Settings{
 		"min.insync.replicas": "2", "transaction.state.log.min.isr": "2", "replica.lag.time.max.ms": "8000",
 		"remote.log.manager.task.interval.ms": "1000", "rsm.config.fetch.chunk.cache.size": "33554432",
 		"rsm.config.storage.s3.api.call.attempt.timeout": "5000", "rsm.config.storage.s3.multipart.upload.part.size": "5242880",
@@ -82,7 +89,7 @@ func TestSoak(t *testing.T) {
 	}
 	t.Logf("faults: %v; %d of %d store requests spoiled", s.struck, s.spoiled.Load(), len(s.proxy.Requests(func(lab.Request) bool { return true })))
 	for _, b := range s.Brokers {
-		if crashes := grep(b.Log(), "tierd: (panic|fatal error)|has lost records"); len(crashes) > 0 {
+		if crashes := grep(b.Log(), "(^|tierd: )(panic|fatal error)|has lost records|records were lost"); len(crashes) > 0 {
 			t.Errorf("broker %d: %s", b.ID, strings.Join(crashes, "\n"))
 		}
 	}
@@ -128,9 +135,7 @@ func (s *soak) strike() {
 		{"daemon frozen", func() { freeze(signalDaemon(t, b, 0)) }},
 		{"leader moved", func() { s.assign(t, topic, b.ID, b.ID%3+1, (b.ID+1)%3+1) }},
 		{"disk wiped", func() {
-			daemon := signalDaemon(t, b, 0)
-			b.Kill()
-			awaitExit(t, daemon)
+			s.crash(t, b)
 			check(t, errors.Join(os.RemoveAll(b.LogDir()), os.RemoveAll(b.CacheDir()), b.Start(t.Context())))
 		}},
 		{"store down", func() { s.proxy.SetFault(lab.Refuse); time.Sleep(pause); s.proxy.SetFault(s.badStore()) }},

@@ -15,7 +15,6 @@ import (
 )
 
 // In these cases an untiered twin of a topic gives the right answers.
-var untiered = lab.Settings{"remote.storage.enable": "", "local.retention.bytes": ""}
 
 func (r *rig) lookupsByTime(t *testing.T) {
 	const records, year = 10_000, 365 * 24 * time.Hour
@@ -26,7 +25,7 @@ func (r *rig) lookupsByTime(t *testing.T) {
 		return start.Add(time.Duration(offset)*(year*11/12/records) + time.Duration(jitter))
 	}
 	r.create(t, "dated")
-	r.create(t, "dated-twin", untiered)
+	r.create(t, "dated-twin", lab.Untiered)
 	for _, topic := range []string{"dated", "dated-twin"} {
 		check(t, lab.Produce(bounded(t), r.client, topic, 0, records, when))
 	}
@@ -107,7 +106,7 @@ func (r *rig) transact(t *testing.T, topics ...string) (committed int) {
 
 func (r *rig) readCommitted(t *testing.T) {
 	r.create(t, "txn")
-	r.create(t, "txn-twin", untiered)
+	r.create(t, "txn-twin", lab.Untiered)
 	committed := r.transact(t, "txn", "txn-twin")
 	r.awaitTiered(t, "txn")
 	ends, err := r.admin.ListEndOffsets(bounded(t), "txn")

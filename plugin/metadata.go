@@ -51,7 +51,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	if err != nil {
 		return refuse(err)
 	}
-	client, err := kgo.NewClient(append(c.Client, kgo.MetadataMinAge(100*time.Millisecond), kgo.RequestRetries(2))...)
+	client, err := kgo.NewClient(c.Client...)
 	if err != nil {
 		return refuse(err)
 	}

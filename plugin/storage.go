@@ -3,19 +3,16 @@ package plugin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/internal/health"
+	"github.com/tierd/tierd/internal/tier"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
-	"github.com/tierd/tierd/rsm/s3store"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -24,7 +21,6 @@ const (
 	maxRead        = 1 << 20
 	readBufferSize = maxRead + 3*rsm.BlockSize
 
-	probeInterval = time.Minute
 	deleteTimeout = 30 * time.Second
 )
 
@@ -46,49 +42,19 @@ func (s *session) configureStorage(ctx context.Context, settings map[string]stri
 	if err != nil {
 		return refuse(err)
 	}
-	store, err := s3store.New(ctx, c.S3)
-	if err != nil {
-		return refuse(err)
-	}
-	bucket, err := rsm.New(store, c.Bucket)
-	if err != nil {
-		return refuse(err)
-	}
-	c.Cache.Logger = s.log
-	cache, err := chunkcache.Open(c.Cache)
-	if err != nil {
-		return refuse(err)
-	}
 	c.Fetch.Following = func(m segment.Metadata) (segment.Metadata, bool) {
 		if md := s.metadata.peek(); md != nil {
 			return md.manager.Following(m)
 		}
 		return segment.Metadata{}, false
 	}
-	st := &storage{config: c, bucket: bucket, reader: fetch.New(bucket, cache, c.Fetch)}
-	s.closers = append(s.closers, func() { _ = cache.Close() }, st.reader.Close)
-	s.running.Go(func() { s.probe(st) })
-	s.storage.set(st)
-	return nil
-}
-
-// probe keeps trying the store, so that a fault shows while the broker is idle too.
-func (s *session) probe(st *storage) {
-	for first := true; ; first = false {
-		err := st.bucket.Probe(s.ctx, fmt.Sprintf("broker-%d", st.config.BrokerID))
-		s.report(s.ctx, "the store probe", err)
-		pause := probeInterval
-		if err != nil {
-			pause = health.Quiet
-		} else if first {
-			s.log.Info("the store works", "bucket", st.config.S3.Bucket)
-		}
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	opened, err := tier.Open(ctx, c, s.log, s.health)
+	if err != nil {
+		return refuse(err)
 	}
+	s.closers = append(s.closers, opened.Close)
+	s.storage.set(&storage{config: c, bucket: opened.Bucket, reader: opened.Reader})
+	return nil
 }
 
 func (s *session) storageCall(ctx context.Context, o op, r *request, buf []byte) (net.Buffers, error) {
@@ -128,7 +94,7 @@ func (s *session) readFailure(ctx context.Context, err error) error {
 		return statusError{err, statusNoIndex}
 	case errors.Is(err, errMalformed):
 		return err
-	case errors.Is(err, segment.ErrCorrupt), errors.Is(err, rsm.ErrNoObject), errors.Is(err, errors.ErrUnsupported):
+	case fetch.IsDamage(err):
 		s.report(ctx, "reading a damaged segment", err)
 		return err
 	}

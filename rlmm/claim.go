@@ -22,6 +22,7 @@ const (
 
 var (
 	errUnclaimed      = errors.New("its part of the bucket has not been checked yet")
+	errOtherMode      = errors.New("it was tiered in another mode, and a plugin broker would take the offload daemon's trims for expiry; go back to that mode")
 	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
 		"or another metadata manager tiered this partition; restore the topic, or go back to that manager. Nothing is copied or deleted meanwhile")
 )
@@ -48,8 +49,8 @@ func (s *shard) claimed(id segment.Partition) (*partition, error) {
 		return nil, errors.New("its topic has been deleted")
 	case p == nil || p.claim == nil || p.claim.logStart < s.logStart:
 		return nil, errUnclaimed
-	case p.claim.mode != pluginMode:
-		return nil, fmt.Errorf("it is tiered in another mode (%d), and modes must not be mixed", p.claim.mode)
+	case p.claim.mode != s.mode:
+		return nil, errOtherMode
 	}
 	return p, nil
 }
@@ -106,7 +107,7 @@ func (m *Manager) claim(ctx context.Context, id segment.Partition) error {
 		return err
 	}
 	record := m.event(claimKind, segment.ID{Partition: id})
-	record.mode = pluginMode
+	record.mode = s.mode
 	err = s.view(func() error {
 		record.logStart = s.logStart
 		_, err := s.claimed(id)

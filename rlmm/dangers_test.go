@@ -136,13 +136,8 @@ func TestRecordsOfALaterVersionMeanNotReady(t *testing.T) {
 // An offload daemon trims with DeleteRecords. A plugin broker would take that for expiry.
 func TestModesAreNotMixed(t *testing.T) {
 	inWorld(t, func(w *world) {
-		d := w.start(1)
-		d.expect()
-		claim := w.log.Records()[1]
-		claim.Value[len(claim.Value)-9] = 2
-		_, err := w.log.Append(w.ctx(), 0, []rlmm.Record{claim})
-		must(w, err)
-		d.refuses("another mode")
+		w.start(1, offload).copy(0, 1)
+		w.start(2).refuses("another mode")
 	})
 }
 

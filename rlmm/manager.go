@@ -44,6 +44,8 @@ type Options struct {
 	// Bucket is where the segments are. If it is nil, another storage manager
 	// owns them: nothing is swept, and the broker's deletes take their usual course.
 	Bucket Bucket
+	// Offload says that the broker has no plugin. A partition stays in the mode that first tiered it.
+	Offload bool
 	// DeleteGrace is how long a deleted segment's objects stay.
 	DeleteGrace time.Duration
 	// Vouch, if set, must pass before a partition is served for the first time.
@@ -169,10 +171,14 @@ func (m *Manager) openShards(ctx context.Context, shape Shape) ([]*shard, error)
 	if m.opts.Bucket != nil {
 		hideFrom = segment.DeleteStarted // from there on it is the sweeper's
 	}
+	mode := int8(pluginMode)
+	if m.opts.Offload {
+		mode = offloadMode
+	}
 	shards := make([]*shard, len(shape.Leaders))
 	for i := range shards {
 		shards[i] = &shard{
-			log: m.log, topic: shape.ID, number: int32(i), hideFrom: hideFrom, maxAge: shape.TombstoneLife / 2,
+			log: m.log, topic: shape.ID, number: int32(i), mode: mode, hideFrom: hideFrom, maxAge: shape.TombstoneLife / 2,
 			onLoss: m.noteLoss, reading: semaphore.NewWeighted(1),
 		}
 		shards[i].reset()

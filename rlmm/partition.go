@@ -3,6 +3,7 @@ package rlmm
 import (
 	"bytes"
 	"cmp"
+	"sync/atomic"
 
 	"github.com/google/btree"
 
@@ -84,6 +85,9 @@ type partition struct {
 	// pending holds what the sweeper or the starter must still look at:
 	// garbage, open copies, and records whose start record is gone.
 	pending map[*entry]struct{}
+	marks   map[markKey]event
+	// history is built when it is asked for, and dropped with each record.
+	history atomic.Pointer[History]
 }
 
 func (p *partition) visible(e *entry) bool { return e.has(startKind) && e.state() < p.hideFrom }

@@ -28,13 +28,24 @@ const (
 	deleteKind
 	abandonKind // the broker that began the copy will not finish it
 
+	// Marks on a partition's offsets, in offload mode. The offset is in the key,
+	// so that a late write cannot replace a later mark.
+	logStartKind // the records before it are deleted
+	gapKind      // the records from it on were lost before they were copied
+
 	kindCount
 )
 
+func (k kind) isStep() bool { return startKind <= k && k <= abandonKind }
+func (k kind) isMark() bool { return k == logStartKind || k == gapKind }
+
 func kindOf(s segment.State) kind { return startKind + kind(s) }
 
-// pluginMode is the only way that a partition is tiered so far.
-const pluginMode = 1
+// The ways that a partition can be tiered.
+const (
+	pluginMode  = 1
+	offloadMode = 2
+)
 
 type partitionKey struct {
 	topic segment.UUID
@@ -49,6 +60,7 @@ type event struct {
 	tombstone bool
 	meta      segment.Metadata
 	shards    int32 // layoutKind
+	epoch     int32 // marks: the leader epoch of their writer. Their offsets are in meta.
 	mode      int8  // claimKind
 	logStart  int64 // claimKind: where the shard started when the bucket was listed
 }
@@ -59,8 +71,10 @@ func (e event) record() Record {
 	if e.kind != layoutKind {
 		key = kbin.AppendInt32(kbin.AppendUuid(key, m.ID.Partition.TopicID), m.ID.Partition.Index)
 	}
-	if e.kind >= startKind {
+	if e.kind.isStep() {
 		key = kbin.AppendUuid(key, m.ID.UUID)
+	} else if e.kind.isMark() {
+		key = kbin.AppendInt64(kbin.AppendInt32(key, e.epoch), m.StartOffset)
 	}
 	if e.tombstone {
 		return Record{Key: key}
@@ -71,7 +85,9 @@ func (e event) record() Record {
 		v = kbin.AppendInt32(v, e.shards)
 	case claimKind:
 		v = kbin.AppendInt64(kbin.AppendInt8(kbin.AppendString(v, m.ID.Partition.Topic), e.mode), e.logStart)
-	case deletionKind, abandonKind:
+	case gapKind:
+		v = kbin.AppendInt64(v, m.EndOffset)
+	case deletionKind, abandonKind, logStartKind:
 	case startKind:
 		v = kbin.AppendString(v, m.ID.Partition.Topic)
 		v = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(v, m.StartOffset), m.EndOffset), m.MaxTimestamp)
@@ -98,8 +114,10 @@ func decode(r Record) (event, error) {
 	if e.kind != layoutKind {
 		m.ID.Partition.TopicID, m.ID.Partition.Index = k.Uuid(), k.Int32()
 	}
-	if e.kind >= startKind {
+	if e.kind.isStep() {
 		m.ID.UUID = k.Uuid()
+	} else if e.kind.isMark() {
+		e.epoch, m.StartOffset = k.Int32(), k.Int64()
 	}
 	if !k.Ok() || len(k.Src) > 0 {
 		return e, errMalformed
@@ -129,7 +147,9 @@ func (e *event) decodeValue(v *kbin.Reader) {
 		e.shards = v.Int32()
 	case claimKind:
 		m.ID.Partition.Topic, e.mode, e.logStart = v.String(), v.Int8(), v.Int64()
-	case deletionKind, abandonKind:
+	case gapKind:
+		m.EndOffset = v.Int64()
+	case deletionKind, abandonKind, logStartKind:
 	case startKind:
 		m.ID.Partition.Topic = v.String()
 		m.StartOffset, m.EndOffset, m.MaxTimestamp = v.Int64(), v.Int64(), v.Int64()

@@ -24,6 +24,11 @@ func goldenEvents() []event {
 	start := stamp(segment.ID{Partition: named, UUID: id.UUID}, nil)
 	start.StartOffset, start.EndOffset, start.MaxTimestamp, start.Size, start.TxnIndexEmpty = 100, 199, 1798209772039, 22639, true
 	start.Epochs = []segment.Epoch{{Epoch: 2, Start: 100}, {Epoch: 4, Start: 150}}
+	mark := func(first, last int64) segment.Metadata {
+		m := stamp(segment.ID{Partition: keyed}, nil)
+		m.StartOffset, m.EndOffset = first, last
+		return m
+	}
 	return []event{
 		{kind: layoutKind, meta: stamp(segment.ID{}, nil), shards: 8},
 		{kind: claimKind, meta: stamp(segment.ID{Partition: named}, nil), mode: pluginMode, logStart: 9},
@@ -32,6 +37,8 @@ func goldenEvents() []event {
 		{kind: finishKind, meta: stamp(id, []byte("custom"))},
 		{kind: deleteKind, meta: stamp(id, nil)},
 		{kind: abandonKind, meta: stamp(id, nil)},
+		{kind: logStartKind, meta: mark(150, 0), epoch: 4},
+		{kind: gapKind, meta: mark(200, 299), epoch: 4},
 	}
 }
 

@@ -69,6 +69,8 @@ func (w *world) start(broker int32, change ...func(*rlmm.Options)) *daemon {
 	return d
 }
 
+func offload(o *rlmm.Options) { o.Offload = true }
+
 func otherStorage(o *rlmm.Options) { o.Bucket = nil }
 
 func (w *world) ctx() context.Context {

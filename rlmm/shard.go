@@ -19,6 +19,7 @@ type shard struct {
 	log      Log
 	topic    segment.UUID
 	number   int32
+	mode     int8
 	hideFrom segment.State
 	maxAge   time.Duration
 	onLoss   func(error)
@@ -171,13 +172,17 @@ func (s *shard) apply(r Record) {
 		p = &partition{
 			id: id, hideFrom: s.hideFrom,
 			entries: map[segment.UUID]*entry{}, listed: map[int32]*index{}, pending: map[*entry]struct{}{},
+			marks: map[markKey]event{},
 		}
 		s.partitions[keyOf(id)] = p
 	}
 	if p.id.Topic == "" {
 		p.id.Topic = id.Topic
 	}
+	p.history.Store(nil)
 	switch e.kind {
+	case logStartKind, gapKind:
+		p.applyMark(e)
 	case claimKind:
 		p.claim = unlessTombstone(e)
 	case deletionKind:
@@ -185,7 +190,7 @@ func (s *shard) apply(r Record) {
 	default:
 		p.apply(e)
 	}
-	if p.claim == nil && p.deletion == nil && len(p.entries) == 0 {
+	if p.claim == nil && p.deletion == nil && len(p.entries)+len(p.marks) == 0 {
 		delete(s.partitions, keyOf(id))
 	}
 }

@@ -32,7 +32,7 @@ type plan struct {
 // tombstones forget e. The start record goes first: the segment exists only
 // while that does, so no prefix of these can bring an older state back.
 func (p *partition) tombstones(e *entry) (events []event) {
-	for k := startKind; k < kindCount; k++ {
+	for k := startKind; k.isStep(); k++ {
 		if e.has(k) {
 			events = append(events, tombstone(k, segment.ID{Partition: p.id, UUID: e.uuid}))
 		}
@@ -99,6 +99,12 @@ func (w *sweeper) planPartition(next *plan, p *partition, seen map[segment.ID]ti
 		next.tombstones = append(next.tombstones, p.tombstones(e)...)
 		return true
 	}
+	for _, mark := range p.spentMarks() {
+		if len(next.tombstones) < maxEvents/2 {
+			mark.tombstone = true
+			next.tombstones = append(next.tombstones, mark)
+		}
+	}
 	if p.deletion == nil {
 		for e := range p.pending {
 			if !add(e) {
@@ -112,7 +118,7 @@ func (w *sweeper) planPartition(next *plan, p *partition, seen map[segment.ID]ti
 			return
 		}
 	}
-	if id := (segment.ID{Partition: p.id}); len(p.entries) == 0 && len(next.tombstones) < maxEvents-2 {
+	if id := (segment.ID{Partition: p.id}); len(p.entries)+len(p.marks) == 0 && len(next.tombstones) < maxEvents-2 {
 		next.tombstones = append(next.tombstones, tombstone(claimKind, id), tombstone(deletionKind, id))
 	}
 }

@@ -13,8 +13,10 @@ import (
 
 // A Source is a closed segment on a broker's disk.
 type Source struct {
-	// Paths of the segment's files. TransactionIndex is empty if there is none.
+	// Paths of the segment's files. The last two are empty if there is none.
 	Log, OffsetIndex, TimeIndex, ProducerSnapshot, TransactionIndex string
+	// Aborted, if set, is the content of the transaction index, in place of its path.
+	Aborted []byte
 	// LeaderEpochs is the content of the leader epoch checkpoint.
 	LeaderEpochs []byte
 	// ClusterID is recorded in the manifest, if it is known.
@@ -50,6 +52,10 @@ func openSource(m segment.Metadata, src Source) (_ *files, err error) {
 		switch kind := segment.Index(i); {
 		case kind == segment.LeaderEpochs:
 			content, size = bytes.NewReader(src.LeaderEpochs), int64(len(src.LeaderEpochs))
+		case kind == segment.ProducerSnapshot && name == "":
+			content, size = bytes.NewReader(nil), 0
+		case kind == segment.TransactionIndex && src.Aborted != nil:
+			content, size = bytes.NewReader(src.Aborted), int64(len(src.Aborted))
 		case kind == segment.TransactionIndex && name == "":
 			continue
 		default:

@@ -41,6 +41,8 @@ type Batch struct {
 	LastOffset     int64
 	Size           int64 // with the header
 	FirstTimestamp int64 // -1 if the batch has none
+	MaxTimestamp   int64 // likewise
+	LeaderEpoch    int32 // likewise
 
 	crc      uint32
 	crcFrom  int
@@ -63,7 +65,7 @@ func ParseBatch(p []byte) (Batch, error) {
 	be := binary.BigEndian
 	offset := int64(be.Uint64(p))
 	b := Batch{
-		FirstOffset: offset, LastOffset: offset, FirstTimestamp: -1,
+		FirstOffset: offset, LastOffset: offset, FirstTimestamp: -1, MaxTimestamp: -1, LeaderEpoch: -1,
 		Size: lengthEnd + int64(int32(be.Uint32(p[8:]))),
 		crc:  be.Uint32(p[12:]), crcFrom: magicAt, crcTable: crc32.IEEETable,
 	}
@@ -71,10 +73,12 @@ func ParseBatch(p []byte) (Batch, error) {
 	case 0:
 	case 1:
 		b.FirstTimestamp = int64(be.Uint64(p[18:]))
+		b.MaxTimestamp = b.FirstTimestamp
 	case 2:
 		b.crc, b.crcFrom, b.crcTable = be.Uint32(p[17:]), 21, castagnoli
 		b.LastOffset += int64(int32(be.Uint32(p[23:])))
-		b.FirstTimestamp = int64(be.Uint64(p[27:]))
+		b.FirstTimestamp, b.MaxTimestamp = int64(be.Uint64(p[27:])), int64(be.Uint64(p[35:]))
+		b.LeaderEpoch = int32(be.Uint32(p[12:]))
 	default:
 		return Batch{}, fmt.Errorf("%w: a batch has the unknown magic %d", ErrCorrupt, p[magicAt])
 	}

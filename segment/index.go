@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"sort"
 )
 
@@ -35,7 +36,7 @@ func CheckIndex(m Metadata, kind Index, data []byte) error {
 	case TransactionIndex:
 		size, valid = txnEntrySize, func(e, prev []byte) bool {
 			first, last := int64(be.Uint64(e[10:])), int64(be.Uint64(e[18:]))
-			return first <= last && last <= m.EndOffset && (prev == nil || last > int64(be.Uint64(prev[18:])))
+			return first <= last && first <= m.EndOffset && (prev == nil || last > int64(be.Uint64(prev[18:])))
 		}
 	case ProducerSnapshot: // version 2, CRC-32C of the rest 4, producers
 		if len(data) > 0 && (len(data) < 6 || crc32.Checksum(data[6:], castagnoli) != be.Uint32(data[2:])) {
@@ -69,4 +70,37 @@ func FloorPosition(m Metadata, offsetIndex []byte, offset int64) int64 {
 		return 0
 	}
 	return int64(be.Uint32(offsetIndex[(after-1)*offsetEntrySize+4:]))
+}
+
+// FloorOffset returns, from the time index of m, an offset before which every
+// record is older than timestamp.
+func FloorOffset(m Metadata, timeIndex []byte, timestamp int64) int64 {
+	be := binary.BigEndian
+	after := sort.Search(len(timeIndex)/timeEntrySize, func(i int) bool {
+		return int64(be.Uint64(timeIndex[i*timeEntrySize:])) >= timestamp
+	})
+	if after == 0 {
+		return m.StartOffset
+	}
+	return m.StartOffset + int64(be.Uint32(timeIndex[(after-1)*timeEntrySize+8:]))
+}
+
+// An Aborted is an entry of a transaction index.
+type Aborted struct {
+	Producer    int64
+	First, Last int64  // Last is the offset of the abort marker
+	Stable      int64  // the last stable offset once it was aborted
+	Entry       []byte // as it is stored
+}
+
+// AbortedIn yields the whole entries of a transaction index.
+func AbortedIn(index []byte) iter.Seq[Aborted] {
+	return func(yield func(Aborted) bool) {
+		for ; len(index) >= txnEntrySize; index = index[txnEntrySize:] {
+			field := func(at int) int64 { return int64(binary.BigEndian.Uint64(index[at:])) }
+			if !yield(Aborted{field(2), field(10), field(18), field(26), index[:txnEntrySize]}) {
+				return
+			}
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // A State is a step in the life of a copy. The numbers are Kafka's.
@@ -72,4 +73,15 @@ const (
 
 func (i Index) String() string {
 	return [...]string{"offset index", "time index", "producer snapshot", "leader epoch checkpoint", "transaction index"}[i]
+}
+
+// EpochAt returns the leader epoch of offset, given rising epochs, or -1 if
+// they start after it.
+func EpochAt(epochs []Epoch, offset int64) int32 {
+	for _, e := range slices.Backward(epochs) {
+		if e.Start <= offset {
+			return e.Epoch
+		}
+	}
+	return -1
 }

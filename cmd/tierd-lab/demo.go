@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,26 +31,35 @@ type demo struct {
 }
 
 func demoCommand() *cobra.Command {
-	var store, jar string
+	var store, mode string
 	var keep bool
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Tier a year of records, and read them back",
-		RunE:  func(cmd *cobra.Command, _ []string) error { return runDemo(cmd.Context(), store, jar, keep) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return runDemo(cmd.Context(), store, mode, keep) },
 	}
 	cmd.Flags().StringVar(&store, "store", lab.Embedded, "embedded, minio or seaweedfs")
-	cmd.Flags().StringVar(&jar, "jar", filepath.Join(lab.Root(), "bin/tierd-plugin.jar"), "the plugin")
+	cmd.Flags().StringVar(&mode, "mode", "plugin", "plugin or offload")
 	cmd.Flags().BoolVar(&keep, "keep", false, "go on running until Ctrl-C")
 	return cmd
 }
 
-func runDemo(ctx context.Context, kind, jar string, keep bool) error {
+func runDemo(ctx context.Context, kind, mode string, keep bool) error {
+	var o lab.ClusterOptions
+	switch mode {
+	case "plugin":
+		o.Settings = lab.Plugin(filepath.Join(lab.Root(), "bin/tierd-plugin.jar"))
+	case "offload":
+		o.Offload = filepath.Join(lab.Root(), "bin/tierd")
+	default:
+		return fmt.Errorf("the mode %q is unknown; use plugin or offload", mode)
+	}
 	dir, err := os.MkdirTemp("", "tierd-demo-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	fmt.Printf("Starting the %s S3 store, and Kafka %s with the plugin\n", kind, lab.KafkaVersion)
+	fmt.Printf("Starting the %s S3 store, and Kafka %s with tierd in %s mode\n", kind, lab.KafkaVersion, mode)
 	store, err := lab.StartStore(ctx, kind, dir)
 	if err != nil {
 		return err
@@ -58,7 +69,8 @@ func runDemo(ctx context.Context, kind, jar string, keep bool) error {
 	if d.bucket, err = lab.NewBucket(ctx, store.Endpoint(), "kafka-tiered"); err != nil {
 		return err
 	}
-	if d.cluster, err = lab.NewCluster(ctx, lab.ClusterOptions{Dir: dir, Settings: lab.Plugin(jar, store.Endpoint(), d.bucket.Name)}); err != nil {
+	o.Dir, o.Settings = dir, o.Settings.With(lab.Storage(store.Endpoint(), d.bucket.Name))
+	if d.cluster, err = lab.NewCluster(ctx, o); err != nil {
 		return err
 	}
 	defer d.cluster.Kill()
@@ -93,14 +105,21 @@ func (d *demo) dateOf(offset int64) time.Time {
 
 func (d *demo) write(ctx context.Context) error {
 	fmt.Printf("Writing %d MB of records, dated over the last year\n", demoRecords*lab.RecordSize/1_000_000)
-	if _, err := lab.CreateTopic(ctx, d.client, demoTopic, 1, lab.Tiered.With(lab.Settings{"remote.storage.enable": "false", "local.retention.bytes": ""})); err != nil {
+	if _, err := lab.CreateTopic(ctx, d.client, demoTopic, 1, d.cluster.Tiered().With(lab.Untiered)); err != nil {
 		return err
 	}
 	return lab.Produce(ctx, d.client, demoTopic, 0, demoRecords, d.dateOf)
 }
 
 func (d *demo) watch(ctx context.Context) error {
-	fmt.Printf("Setting remote.storage.enable=true and local.retention.bytes=1\n\n%12s %12s\n", "local disk", "bucket")
+	var changes []kadm.AlterConfig
+	for _, key := range slices.Sorted(maps.Keys(lab.Untiered)) {
+		if value := d.cluster.Tiered()[key]; value != "" {
+			fmt.Printf("Setting %s=%s on the topic\n", key, value)
+			changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
+		}
+	}
+	fmt.Printf("\n%12s %12s\n", "local disk", "bucket")
 	var last string
 	show := func(ctx context.Context) error {
 		objects, err := d.bucket.Objects(ctx, demoTopic)
@@ -127,9 +146,7 @@ func (d *demo) watch(ctx context.Context) error {
 		return nil
 	}
 	_ = show(ctx) // nothing is tiered yet
-	answers, err := kadm.NewClient(d.client).AlterTopicConfigs(ctx, []kadm.AlterConfig{
-		{Name: "remote.storage.enable", Value: new("true")}, {Name: "local.retention.bytes", Value: new("1")},
-	}, demoTopic)
+	answers, err := kadm.NewClient(d.client).AlterTopicConfigs(ctx, changes, demoTopic)
 	if err == nil {
 		_, err = answers.On(demoTopic, func(a *kadm.AlterConfigsResponse) error { return a.Err })
 	}

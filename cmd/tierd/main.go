@@ -28,7 +28,7 @@ func main() {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().String("config", "", "the broker's server.properties `file`")
-	root.AddCommand(serveCommand(), pluginCommand(), versionCommand())
+	root.AddCommand(serveCommand(), offloadCommand(), pluginCommand(), versionCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)

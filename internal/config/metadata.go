@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -63,7 +64,8 @@ func (k *keys) metadata() (m Metadata) {
 	if id == "" {
 		id = "tierd"
 	}
-	m.Client = append(k.security(), kgo.SeedBrokers(servers...), kgo.ClientID(id))
+	m.Client = append(k.security(), kgo.SeedBrokers(servers...), kgo.ClientID(id),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.RequestRetries(2)) // our callers retry, and must not wait long
 	if err := kgo.ValidateOpts(m.Client...); err != nil {
 		k.bad(clientKeys+"bootstrap.servers", "write it as host:port,host:port")
 	}

@@ -37,6 +37,7 @@ type Storage struct {
 func ParseStorage(values map[string]string) (s Storage, warnings []string, err error) {
 	k := newKeys(StoragePrefix, values)
 	s = k.storage()
+	k.dead("only `tierd offload` has a gateway", "gateway.")
 	warnings, err = k.finish()
 	return s, warnings, err
 }

@@ -15,10 +15,10 @@ const dialTimeout = 10 * time.Second
 // tlsDialer reads the stores again for each connection, so that certificates
 // that are renewed in place are used without a restart.
 func (k *keys) tlsDialer() func(ctx context.Context, network, address string) (net.Conn, error) {
-	k.tls()
+	k.clientTLS()
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		again := newKeys(k.prefix, k.values)
-		config := again.tls()
+		config := again.clientTLS()
 		if again.err != nil {
 			return nil, again.err
 		}
@@ -27,8 +27,8 @@ func (k *keys) tlsDialer() func(ctx context.Context, network, address string) (n
 	}
 }
 
-func (k *keys) tls() *tls.Config {
-	const ssl = clientKeys + "ssl."
+// tls reads the stores whose keys start with ssl.
+func (k *keys) tls(ssl string) *tls.Config {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 
 	if trust, from := k.store(ssl+"truststore.", ssl+"truststore.certificates"); trust != nil {
@@ -46,7 +46,16 @@ func (k *keys) tls() *tls.Config {
 		}
 		config.Certificates = []tls.Certificate{identity}
 	}
+	if k.text(ssl+"enabled.protocols") == "TLSv1.3" {
+		config.MinVersion = tls.VersionTLS13
+	}
+	k.dead("tierd uses TLS 1.2 or 1.3, with Go's cipher suites", ssl+"protocol", ssl+"cipher.suites")
+	return config
+}
 
+func (k *keys) clientTLS() *tls.Config {
+	const ssl = clientKeys + "ssl."
+	config := k.tls(ssl)
 	// Here an empty value is not the default: it turns the host name check off.
 	const identification = ssl + "endpoint.identification.algorithm"
 	if _, set := k.values[identification]; k.oneOf(identification, "", "https") == "" && set {
@@ -59,10 +68,6 @@ func (k *keys) tls() *tls.Config {
 			return err
 		}
 	}
-	if k.text(ssl+"enabled.protocols") == "TLSv1.3" {
-		config.MinVersion = tls.VersionTLS13
-	}
-	k.dead("tierd uses TLS 1.2 or 1.3, with Go's cipher suites", ssl+"protocol", ssl+"cipher.suites")
 	return config
 }
 

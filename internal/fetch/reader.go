@@ -99,26 +99,7 @@ func objectOf(s *rsm.Segment, m segment.Metadata) chunkcache.Object {
 	return chunkcache.Object{Name: s.LogKey(), Size: m.Size, Download: s.ReadLog}
 }
 
-// Position returns where in m's log the first batch that reaches offset
-// starts, or m.Size if there is none.
-func (r *Reader) Position(ctx context.Context, m segment.Metadata, offset int64) (int64, error) {
-	index, err := r.Index(ctx, m, segment.OffsetIndex)
-	if err != nil {
-		return 0, err
-	}
-	var data []byte
-	at := segment.FloorPosition(m, index, offset)
-	for at < m.Size {
-		if len(data) < segment.BatchHeaderSize {
-			if data, err = r.Read(ctx, nil, m, at, segment.BatchHeaderSize); err != nil {
-				return 0, err
-			}
-		}
-		b, err := segment.ParseBatch(data)
-		if err != nil || b.LastOffset >= offset {
-			return at, err
-		}
-		at, data = at+b.Size, data[min(b.Size, int64(len(data))):]
-	}
-	return m.Size, nil
+// IsDamage tells a read's error that needs an operator from one that may pass.
+func IsDamage(err error) bool {
+	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) || errors.Is(err, errors.ErrUnsupported)
 }

@@ -40,7 +40,9 @@ func Java(classPath string, rest ...string) []string {
 type Broker struct {
 	*Process
 	ID       int32
-	Addr     string
+	Addr     string   // for clients
+	Direct   string   // the same, but past any gateway
+	Sidecar  *Sidecar // in offload mode
 	Dir      string
 	Settings Settings
 
@@ -74,10 +76,13 @@ func (b *Broker) Launch(ctx context.Context) error {
 		}
 	}
 	p, err := Start(filepath.Join(b.Dir, "broker.log"), nil, "java", Java(classPath, "kafka.Kafka", file)...)
-	if err == nil {
-		b.Process = p
+	if err != nil {
+		return err
 	}
-	return err
+	if b.Process = p; b.Sidecar != nil {
+		b.Sidecar.Start()
+	}
+	return nil
 }
 
 // Start starts the broker, and waits until it serves clients.
@@ -85,7 +90,7 @@ func (b *Broker) Start(ctx context.Context) error {
 	if err := b.Launch(ctx); err != nil || b.Addr == "" {
 		return err
 	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr), kgo.RequestRetries(0))
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Direct), kgo.RequestRetries(0))
 	if err != nil {
 		return err
 	}
@@ -99,8 +104,11 @@ func (b *Broker) Start(ctx context.Context) error {
 	})
 }
 
-// Daemon returns the id of the tierd process that the broker has started.
+// Daemon returns the id of the tierd process that serves the broker.
 func (b *Broker) Daemon() (int, error) {
+	if b.Sidecar != nil {
+		return b.Sidecar.pid()
+	}
 	out, err := exec.Command("pgrep", "-P", strconv.Itoa(b.PID())).Output()
 	if err != nil {
 		return 0, fmt.Errorf("broker %d has no child: %w", b.ID, err)

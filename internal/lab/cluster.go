@@ -18,6 +18,8 @@ type ClusterOptions struct {
 	Version  string // of Kafka
 	Brokers  int
 	Settings Settings // of every broker
+	// Offload is the tierd program, to run it beside each broker in place of the plugin.
+	Offload string
 }
 
 // A Cluster is Kafka in KRaft mode. With several brokers the controller runs
@@ -37,20 +39,26 @@ var hurried = Settings{
 	"log.cleaner.dedupe.buffer.size": "8388608", "num.network.threads": "2", "num.io.threads": "4",
 }
 
-// Plugin returns the settings that turn tierd on, with its store at endpoint.
-func Plugin(jar, endpoint, bucket string) Settings {
+// Storage returns the settings of a store at endpoint, which both modes need.
+func Storage(endpoint, bucket string) Settings {
 	return Settings{
-		"remote.log.storage.system.enable":                "true",
-		"remote.log.storage.manager.class.path":           jar,
-		"remote.log.storage.manager.class.name":           "tierd.kafka.StorageManager",
-		"remote.log.metadata.manager.class.path":          jar,
-		"remote.log.metadata.manager.class.name":          "tierd.kafka.MetadataManager",
-		"remote.log.metadata.manager.listener.name":       "INTERNAL",
 		"rsm.config.storage.s3.bucket.name":               bucket,
 		"rsm.config.storage.s3.endpoint.url":              endpoint,
 		"rsm.config.storage.s3.path.style.access.enabled": "true",
 		"rsm.config.storage.aws.access.key.id":            AccessKey,
 		"rsm.config.storage.aws.secret.access.key":        SecretKey,
+	}
+}
+
+// Plugin returns the settings that turn the plugin on.
+func Plugin(jar string) Settings {
+	return Settings{
+		"remote.log.storage.system.enable":          "true",
+		"remote.log.storage.manager.class.path":     jar,
+		"remote.log.storage.manager.class.name":     "tierd.kafka.StorageManager",
+		"remote.log.metadata.manager.class.path":    jar,
+		"remote.log.metadata.manager.class.name":    "tierd.kafka.MetadataManager",
+		"remote.log.metadata.manager.listener.name": "INTERNAL",
 	}
 }
 
@@ -85,7 +93,10 @@ func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
 			roles, listeners = "broker,controller", listeners+",CONTROLLER://"+quorum
 		}
 		b := node(i+1, roles, listeners)
-		b.Addr = addr
+		b.Addr, b.Direct = addr, addr
+		if o.Offload != "" {
+			b.addSidecar(o.Offload)
+		}
 		b.Settings = b.Settings.With(voter, Settings{"inter.broker.listener.name": "INTERNAL", "rsm.config.fetch.chunk.cache.path": b.CacheDir()}, o.Settings)
 		c.Brokers = append(c.Brokers, b)
 	}
@@ -113,6 +124,9 @@ func (c *Cluster) Kill() {
 	for _, b := range c.nodes() {
 		if b.Process != nil {
 			b.Kill()
+		}
+		if b.Sidecar != nil {
+			b.Sidecar.Stop()
 		}
 	}
 }

@@ -17,12 +17,19 @@ import (
 // RecordSize is the size of a [Value].
 const RecordSize = 1000
 
-// Tiered are the settings of a topic that keeps as little as it can on local
-// disk, and everything in the bucket.
-var Tiered = Settings{
-	"remote.storage.enable": "true", "segment.bytes": "1048576", "local.retention.bytes": "1",
-	"retention.ms": "-1", "segment.ms": "100000000000",
+// tiered keeps as little as it can on local disk, and everything in the bucket.
+var tiered = Settings{"segment.bytes": "1048576", "local.retention.bytes": "1", "retention.ms": "-1", "segment.ms": "100000000000"}
+
+// Tiered returns the settings that tier a topic in c's mode.
+func (c *Cluster) Tiered() Settings {
+	if c.Brokers[0].Sidecar != nil {
+		return tiered // local.retention.bytes is the switch
+	}
+	return tiered.With(Settings{"remote.storage.enable": "true"})
 }
+
+// Untiered undoes that, in a topic's first settings.
+var Untiered = Settings{"remote.storage.enable": "", "local.retention.bytes": ""}
 
 // Value returns the value of the record at offset in topic: printable, and
 // unlike any other.

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/offload"
+)
+
+func offloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "offload --config FILE",
+		Short: "Tier the topics of a broker that has no plugin",
+		Long: `Tier the topics of a broker that has no plugin.
+
+It runs beside the broker, copies the closed segments of each topic that sets
+local.retention.ms or local.retention.bytes, and then trims the broker. Clients
+connect through its gateway, which fills in the trimmed records.`,
+		Example: "  tierd offload --config /etc/kafka/server.properties",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file := cmd.Flag("config").Value.String()
+			if file == "" {
+				return errors.New("offload needs --config, with the broker's server.properties")
+			}
+			settings, err := config.ReadFile(file)
+			if err != nil {
+				return err
+			}
+			log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+			c, warnings, err := config.ParseOffload(settings)
+			for _, w := range warnings {
+				log.Warn(w)
+			}
+			if err != nil {
+				return err
+			}
+			l, err := net.Listen("tcp", c.Listen)
+			if err != nil {
+				return fmt.Errorf("rsm.config.gateway.listen: %w; the broker advertises this address, but must not listen on it", err)
+			}
+			if err := offload.Run(cmd.Context(), c, l, log); err != nil {
+				return failure{err}
+			}
+			return nil
+		},
+	}
+}

@@ -1,0 +1,221 @@
+package gateway
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// maxAhead is how many requests may await their replies. A broker takes them one at a time anyway.
+	maxAhead = 4
+	// peekSize holds the header of any request that we pass, and a produce request's acks.
+	peekSize = 4096
+)
+
+// errRefused marks a client's mistakes, which are worth a log line. Other errors are hang-ups.
+var errRefused = errors.New("a client was disconnected")
+
+// A pipe is one client's connection, and its own one to the broker.
+//
+// Replies are paired with requests by their order, so both ends must agree on
+// which requests get one. Were a client able to shift that, it could have a
+// reply of its own making filled in. So whatever is unusual ends the connection.
+type pipe struct {
+	*gateway
+	client, broker net.Conn
+	hangUp         func()
+	awaited        chan awaited
+	turn           int // rotates the old partitions of successive fetches
+}
+
+// An awaited is a request that the broker has yet to answer.
+type awaited struct {
+	correlation int32
+	request     kmsg.Request // nil if its reply passes untouched
+	release     func()
+}
+
+func (g *gateway) serve(ctx context.Context, client net.Conn, dial func(context.Context) (net.Conn, error)) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	context.AfterFunc(ctx, func() { _ = client.Close() })
+
+	// A connection that says nothing never reaches the broker.
+	in := bufio.NewReaderSize(client, peekSize)
+	_ = client.SetDeadline(time.Now().Add(firstRequestTimeout)) // fails only if closed, and then so does the read
+	if _, err := in.Peek(4); err != nil {
+		return
+	}
+	broker, err := dial(ctx)
+	if g.Report("reaching the broker's listener for clients", err); err != nil {
+		return
+	}
+	context.AfterFunc(ctx, func() { _ = broker.Close() })
+
+	p := &pipe{gateway: g, client: client, broker: broker, hangUp: hangUp, awaited: make(chan awaited, maxAhead)}
+	var pumps errgroup.Group
+	for _, step := range []func() error{func() error { return p.forward(ctx, in) }, func() error { return p.reply(ctx) }} {
+		pumps.Go(func() (err error) {
+			defer hangUp()
+			for err == nil {
+				err = step()
+			}
+			if errors.Is(err, errRefused) {
+				g.Report("understanding a client", fmt.Errorf("%s: %w", client.RemoteAddr(), err))
+			}
+			return nil
+		})
+	}
+	_ = pumps.Wait() // they return no errors
+}
+
+// forward passes one request on.
+func (p *pipe) forward(ctx context.Context, in *bufio.Reader) error {
+	_ = p.client.SetReadDeadline(time.Time{})
+	head, err := in.Peek(4)
+	if err != nil {
+		return err
+	}
+	size := int(int32(binary.BigEndian.Uint32(head)))
+	if size < 0 || size > maxFrame {
+		return fmt.Errorf("%w: its frame claims %d bytes, and the limit is %d; check that it and the gateway agree on TLS", errRefused, uint32(size), maxFrame)
+	}
+	_ = p.client.SetReadDeadline(time.Now().Add(frameTimeout))
+	if head, err = in.Peek(min(4+size, peekSize)); err != nil {
+		return err
+	}
+	h, err := parseHeader(head[4:])
+	if err != nil {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	if h.request == nil || h.request.Key() == int16(kmsg.ApiVersions) {
+		if h.answered {
+			if err := p.await(ctx, awaited{h.correlation, h.request, func() {}}); err != nil {
+				return err
+			}
+		}
+		_, err = io.CopyN(p.broker, in, int64(4+size))
+		return err
+	}
+
+	if size > maxKeptRequest {
+		return fmt.Errorf("%w: its %s request has %d bytes, and the limit is %d", errRefused, kmsg.NameForKey(h.request.Key()), size, maxKeptRequest)
+	}
+	release, err := p.holdRequest(ctx, size)
+	if err != nil {
+		return err
+	}
+	frame := make([]byte, 4+size)
+	if _, err := io.ReadFull(in, frame); err != nil {
+		return err
+	}
+	if err := h.request.ReadFrom(frame[4+h.size:]); err != nil {
+		return fmt.Errorf("%w: its %s request is malformed: %w", errRefused, kmsg.NameForKey(h.request.Key()), err)
+	}
+	request := h.request
+	if fromReplica(request) {
+		request = nil
+	} else if fetch, ok := request.(*kmsg.FetchRequest); ok {
+		prepareFetch(fetch)
+		frame = sized(fetch.AppendTo(frame[: 4+h.size : 4+h.size]))
+	}
+	if err := p.await(ctx, awaited{h.correlation, request, release}); err != nil {
+		return err
+	}
+	_, err = p.broker.Write(frame)
+	return err
+}
+
+// holdRequest takes memory until release is called, or the pipe ends. The client
+// decides how long that is: by sending slowly, or by a fetch that waits long.
+func (p *pipe) holdRequest(ctx context.Context, size int) (release func(), err error) {
+	free, err := p.requests.acquire(ctx, int64(size)*decodedSize)
+	absolve := p.requests.blame(p.hangUp)
+	end := func() { absolve(); free() }
+	stop := context.AfterFunc(ctx, end)
+	return func() {
+		if stop() {
+			end()
+		}
+	}, err
+}
+
+func (p *pipe) await(ctx context.Context, a awaited) error {
+	select {
+	case p.awaited <- a:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func sized(frame []byte) []byte {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	return frame
+}
+
+var errOutOfStep = errors.New("the broker's reply does not match the request")
+
+// reply passes one reply back.
+func (p *pipe) reply(ctx context.Context) error {
+	var head [8]byte
+	_ = p.broker.SetReadDeadline(time.Time{})
+	if _, err := io.ReadFull(p.broker, head[:]); err != nil {
+		return err
+	}
+	size := int64(binary.BigEndian.Uint32(head[:]))
+	var a awaited
+	select {
+	case a = <-p.awaited:
+	default:
+		return errOutOfStep
+	}
+	defer a.release()
+	_ = p.broker.SetReadDeadline(time.Now().Add(frameTimeout))
+	if size < 4 || int32(binary.BigEndian.Uint32(head[4:])) != a.correlation {
+		return errOutOfStep
+	}
+	if a.request == nil {
+		_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
+		if _, err := p.client.Write(head[:]); err != nil {
+			return err
+		}
+		_, err := io.CopyN(p.client, p.broker, size-4)
+		return err
+	}
+	if size > maxFrame {
+		return fmt.Errorf("%w: the broker's reply to it has %d bytes, and the limit is %d", errRefused, size, maxFrame)
+	}
+
+	release, err := p.replies.acquire(ctx, size)
+	if err != nil {
+		return err
+	}
+	defer func() { release() }()
+	frame := append(make([]byte, 0, 4+size), head[:]...)[:4+size]
+	if _, err := io.ReadFull(p.broker, frame[len(head):]); err != nil {
+		return err
+	}
+	// more trades the memory held for a larger amount, so that no two pipes wait for each other.
+	more := func(n int64) (err error) {
+		release()
+		release, err = p.replies.acquire(ctx, size+n)
+		return err
+	}
+	if frame, err = p.fill(ctx, a.request, frame, more); err != nil {
+		return err
+	}
+	_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
+	defer p.replies.blame(p.hangUp)()
+	_, err = p.client.Write(frame)
+	return err
+}

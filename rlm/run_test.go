@@ -1,0 +1,200 @@
+package rlm
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tierd/tierd/internal/fake"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A rig is a broker whose partitions have segments of one record each, in virtual time.
+type rig struct {
+	*testing.T
+	dir      string
+	store    *fake.Store
+	metadata *rlmm.Manager
+	log      bytes.Buffer
+
+	mu           sync.Mutex
+	led          []lead
+	starts, ends map[int32]int64
+}
+
+func (r *rig) leads(context.Context) ([]lead, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.led), nil
+}
+
+func (r *rig) offsets(_ context.Context, l lead) (int64, int64, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.led, l) {
+		return 0, 0, kerr.NotLeaderForPartition
+	}
+	return r.starts[l.Index], r.ends[l.Index], nil
+}
+
+func (r *rig) trim(_ context.Context, l lead, offset int64) error {
+	r.locked(func() { r.starts[l.Index] = offset })
+	return nil
+}
+
+func (r *rig) locked(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	do()
+}
+
+// lead gives the broker a partition with so many closed segments, dated 1970.
+func (r *rig) lead(index int32, closed int64, p policy) {
+	l := lead{Partition: fake.Partition, policy: p}
+	l.Index = index
+	dir := logDir(filepath.Join(r.dir, l.String()))
+	must(r.T, os.MkdirAll(string(dir), 0o700))
+	must(r.T, os.WriteFile(string(dir)+"/partition.metadata", []byte("version: 0\ntopic_id: "+l.TopicID.String()), 0o600))
+	must(r.T, os.WriteFile(string(dir)+"/leader-epoch-checkpoint", []byte("0\n1\n0 0\n"), 0o600))
+	for offset := range closed + 1 {
+		s := fake.NewSegment(r.T, offset, offset).Source
+		for suffix, path := range map[string]string{".log": s.Log, ".index": s.OffsetIndex, ".timeindex": s.TimeIndex, ".snapshot": s.ProducerSnapshot} {
+			must(r.T, os.Rename(path, dir.file(offset, suffix)))
+		}
+	}
+	r.locked(func() { r.led, r.ends[index] = append(r.led, l), closed+1 })
+}
+
+func inRig(t *testing.T, test func(r *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{T: t, dir: t.TempDir(), store: fake.NewStore(), starts: map[int32]int64{}, ends: map[int32]int64{}}
+		bucket, err := rsm.New(r.store, rsm.Options{})
+		must(t, err)
+		r.metadata = rlmm.New(fake.NewLog(1), rlmm.Options{BrokerID: 1, Bucket: bucket, Offload: true})
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		running.Go(func() { r.metadata.Run(t.Context()) })
+		running.Go(func() {
+			_ = run(t.Context(), Options{BrokerID: 1, LogDirs: []string{t.TempDir(), r.dir}, Metadata: r.metadata, Bucket: bucket,
+				Logger: slog.New(slog.NewTextHandler(&r.log, nil))}, r)
+		})
+		test(r)
+	})
+}
+
+func (r *rig) expect(start int64, stored int) {
+	r.Helper()
+	synctest.Wait()
+	r.locked(func() {
+		if r.starts[0] != start || len(r.store.Objects()) != 3*stored {
+			r.Errorf("the broker starts at %d, and %d objects are stored; want %d, and %d segments", r.starts[0], len(r.store.Objects()), start, stored)
+		}
+	})
+}
+
+var eager = policy{tiered: true, localMs: -1, localBytes: 1, retentionMs: -1, retentionBytes: -1}
+
+func TestRetentionOverTime(t *testing.T) {
+	inRig(t, func(r *rig) {
+		age := time.Now().UnixMilli()
+		r.lead(0, 3, policy{tiered: true, localMs: age + time.Hour.Milliseconds(), localBytes: -1, retentionMs: age + 3*time.Hour.Milliseconds(), retentionBytes: -1})
+		for _, want := range []struct {
+			start  int64
+			stored int
+		}{{0, 3}, {3, 3}, {3, 3}, {3, 0}} {
+			time.Sleep(55 * time.Minute)
+			r.expect(want.start, want.stored)
+		}
+	})
+}
+
+func TestTenWorkersTakeFairTurns(t *testing.T) {
+	inRig(t, func(r *rig) {
+		var busy, most int
+		var order []string
+		r.store.SetHook(func(_ context.Context, call string, do func() error) error {
+			if strings.HasSuffix(call, "manifest") {
+				r.locked(func() { busy++; most, order = max(most, busy), append(order, strings.Split(call, "/")[1]) })
+				time.Sleep(2 * time.Second)
+				r.locked(func() { busy-- })
+			}
+			return do()
+		})
+		for index := range int32(25) {
+			r.lead(index, 3, eager)
+		}
+		time.Sleep(2 * time.Minute)
+		r.expect(3, 75)
+		if firstRound := slices.Compact(slices.Sorted(slices.Values(order[:30]))); most != 10 || len(firstRound) != 25 {
+			r.Errorf("at most %d copies ran at once, in the order %v", most, order)
+		}
+	})
+}
+
+func TestCopyIsDroppedWithTheLeadership(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.store.SetHook(func(_ context.Context, call string, do func() error) error {
+			if strings.HasPrefix(call, "Put") {
+				r.locked(func() { r.led = nil })
+			}
+			return do()
+		})
+		r.lead(0, 2, eager)
+		time.Sleep(2 * time.Minute)
+		r.expect(0, 0)
+	})
+}
+
+func TestOnlyALastingHoleIsALoss(t *testing.T) {
+	for _, deleted := range []bool{false, true} {
+		inRig(t, func(r *rig) {
+			r.lead(0, 2, eager)
+			time.Sleep(time.Minute + time.Second)
+			r.locked(func() { r.starts[0] = 3 })
+			time.Sleep(30 * time.Second)
+			p := r.led[0].Partition
+			if deleted { // by a user, and the gateway records it a moment later
+				must(r.T, r.metadata.SetLogStart(r.Context(), p, 0, 3))
+			}
+			time.Sleep(5 * time.Minute)
+			synctest.Wait()
+			h, err := r.metadata.History(r.Context(), p, true)
+			must(r.T, err)
+			if got := fmt.Sprint(h.Gaps, strings.Count(r.log.String(), "records were lost")); got != map[bool]string{false: "[{2 2}] 1", true: "[] 0"}[deleted] {
+				r.Errorf("deleted=%t: the gaps and alarms are %s", deleted, got)
+			}
+		})
+	}
+}
+
+func TestEpochsOfASegmentThatATrimHasCut(t *testing.T) {
+	s, dir := fake.NewSegment(t, 10, 15), logDir(t.TempDir())
+	for i, epoch := range []byte{1, 1, 3, 3, 3, 7} {
+		s.Log[i*fake.BatchSize+15] = epoch
+	}
+	must(t, os.WriteFile(dir.file(10, ".log"), s.Log, 0o600))
+	got, err := dir.epochsOf(10, 16, []segment.Epoch{{Epoch: 3, Start: 13}, {Epoch: 5, Start: 15}, {Epoch: 7, Start: 15}, {Epoch: 8, Start: 16}})
+	if fmt.Sprint(got) != "[{1 10} {3 12} {7 15}]" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}

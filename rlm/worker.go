@@ -1,0 +1,199 @@
+package rlm
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	// turnLength is after how long a turn begins no further copy.
+	turnLength = time.Second
+	// holePatience is how long a hole must stay before it is called a loss. A
+	// user's DeleteRecords looks like one until the gateway has recorded it.
+	holePatience = 15 * time.Second
+	// passingPatience is how long a failure may claim to be passing.
+	passingPatience = time.Minute
+	snapshotWait    = time.Second
+)
+
+// A term is one leadership of one partition.
+type term struct {
+	partition segment.Partition
+	epoch     int32
+}
+
+// A worker looks after a partition for one term.
+type worker struct {
+	*manager
+	wake chan lead
+	stop context.CancelFunc
+
+	local     []localSegment // as last listed
+	holeSince time.Time
+}
+
+func (w *worker) run(ctx context.Context) {
+	var l lead
+	var failingSince time.Time
+	for more := false; ; {
+		if !more || len(w.wake) > 0 { // whoever empties wake fills it again
+			select {
+			case <-ctx.Done():
+				return
+			case l = <-w.wake:
+			}
+		}
+		if w.turns.Acquire(ctx, 1) != nil {
+			return
+		}
+		var err error
+		more, err = w.turn(ctx, l)
+		w.turns.Release(1)
+		if err == nil {
+			failingSince = time.Time{}
+		} else if err = fmt.Errorf("%s: %w", l.Partition, err); failingSince.IsZero() {
+			failingSince = time.Now()
+		}
+		if ctx.Err() == nil && (!passes(err) || time.Since(failingSince) > passingPatience) {
+			w.Report("offloading partitions", err)
+		}
+	}
+}
+
+// turn carries out one plan, and reports whether another should follow at once.
+func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
+	dir, err := findLog(w.LogDirs, l.Partition)
+	if err != nil {
+		return false, err
+	}
+	s, err := w.look(ctx, l, dir)
+	if err != nil {
+		return false, err
+	}
+	p := decide(s)
+	if err := w.keepHouse(ctx, l, p); err != nil {
+		return false, err
+	}
+	for _, i := range p.copies {
+		if err := w.copy(ctx, l, dir, s, i); err != nil {
+			return false, err
+		}
+		if time.Since(s.now) > turnLength {
+			break
+		}
+	}
+	return len(p.copies) > 0, nil
+}
+
+func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	s = state{now: time.Now(), policy: l.policy, leaderEpoch: l.epoch}
+	// The epochs first: a trim cuts them, and they must reach back to the start.
+	if s.epochs, err = dir.epochs(); err != nil {
+		return s, err
+	}
+	// The stable offset before the files: all that it depends on is then on disk.
+	if s.start, s.stable, err = w.broker.offsets(ctx, l); err != nil {
+		return s, err
+	}
+	if last := s.epochs[len(s.epochs)-1]; last.Epoch != l.epoch {
+		return s, fmt.Errorf("its checkpoint ends with epoch %d, not %d: %w", last.Epoch, l.epoch, errMoved)
+	}
+	if s.local, err = dir.segments(w.local); err != nil {
+		return s, err
+	}
+	if len(w.local) > 0 {
+		s.wasOpen = &w.local[len(w.local)-1]
+	}
+	w.local = s.local
+	s.history, err = w.Metadata.History(ctx, l.Partition, true)
+	return s, err
+}
+
+func (w *worker) keepHouse(ctx context.Context, l lead, p plan) error {
+	if len(p.holes) == 0 {
+		w.holeSince = time.Time{}
+	} else if w.holeSince.IsZero() {
+		w.holeSince = time.Now()
+	} else if time.Since(w.holeSince) >= holePatience {
+		for _, hole := range p.holes {
+			if err := w.Metadata.AddGap(ctx, l.Partition, l.epoch, hole); err != nil {
+				return err
+			}
+			w.Logger.Error("records were lost: the broker dropped them before they were copied, and readers will skip them; "+
+				"raise retention.ms and retention.bytes, or keep the daemon running", "partition", l.Partition, "first", hole.First, "last", hole.Last)
+		}
+		w.holeSince = time.Time{}
+	}
+	if p.logStart >= 0 {
+		if err := w.Metadata.SetLogStart(ctx, l.Partition, l.epoch, p.logStart); err != nil {
+			return err
+		}
+	}
+	updates := make([]rlmm.Update, len(p.expired))
+	for i, id := range p.expired {
+		updates[i] = w.update(id, segment.DeleteStarted)
+	}
+	if err := w.Metadata.Delete(ctx, l.Partition, updates...); err != nil || p.trim < 0 {
+		return err
+	}
+	if err := w.broker.trim(ctx, l, p.trim); err != nil {
+		return fmt.Errorf("trim the broker to offset %d: %w", p.trim, err)
+	}
+	return nil
+}
+
+func (w *worker) update(id segment.UUID, to segment.State) rlmm.Update {
+	return rlmm.Update{Segment: id, State: to, BrokerID: w.BrokerID, EventTime: time.Now().UnixMilli()}
+}
+
+func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (err error) {
+	local, end := s.local[i], s.local[i+1].base
+	m := segment.Metadata{
+		ID: segment.ID{Partition: l.Partition}, StartOffset: local.base, EndOffset: end - 1, Size: local.size,
+		MaxTimestamp: local.maxTimestamp, BrokerID: w.BrokerID, EventTime: time.Now().UnixMilli(),
+	}
+	_, _ = rand.Read(m.ID.UUID[:]) // never fails
+	src := rsm.Source{
+		Log: dir.file(local.base, ".log"), OffsetIndex: dir.file(local.base, ".index"), TimeIndex: dir.file(local.base, ".timeindex"),
+		ProducerSnapshot: dir.snapshot(end), ClusterID: l.cluster,
+	}
+	if src.ProducerSnapshot == "" && i == len(s.local)-2 {
+		time.Sleep(snapshotWait) // the segment has only just been closed
+		src.ProducerSnapshot = dir.snapshot(end)
+	}
+	if m.Epochs, err = dir.epochsOf(local.base, end, s.epochs); err != nil {
+		return err
+	}
+	src.LeaderEpochs = fmt.Appendf(nil, "0\n%d\n", len(m.Epochs))
+	for _, e := range m.Epochs {
+		src.LeaderEpochs = fmt.Appendf(src.LeaderEpochs, "%d %d\n", e.Epoch, e.Start)
+	}
+	if src.Aborted, err = dir.aborted(s.local[i:], end); err != nil {
+		return err
+	}
+	m.TxnIndexEmpty = src.Aborted == nil
+
+	if err := w.Metadata.Start(ctx, m); err != nil {
+		return err
+	}
+	err = w.Metadata.Upload(ctx, m, func() error {
+		if err := w.Bucket.Upload(ctx, m, src); err != nil {
+			return err
+		}
+		// Had the broker become a follower meanwhile, it might have rewritten these files.
+		_, _, err := w.broker.offsets(ctx, l)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return w.Metadata.Finish(ctx, l.Partition, w.update(m.ID.UUID, segment.CopyFinished))
+}
