@@ -250,7 +250,7 @@ func (r *rig) topicDeletedWithItsLeaderDown(t *testing.T) {
 	r.deleteTopic(t, "orphan")
 
 	eventually(t, func(ctx context.Context) error {
-		if m, err := r.admin.BrokerMetadata(ctx); len(m.Brokers) != 2 {
+		if live, err := lab.LiveBrokers(ctx, r.client); len(live) != 2 {
 			return errors.Join(err, errors.New("the dead broker is not fenced yet"))
 		}
 		return nil

@@ -73,6 +73,8 @@ func TestStoreOverABadNetwork(t *testing.T) {
 			if _, missing := b.Get(ctx, "altered"); err == nil || missing == nil {
 				t.Errorf("Put gave %v, and Get %v", err, missing)
 			}
+			proxy.SetFault(once(lab.FlipByte))
+			check(t, s.Put(ctx, "altered", fake.Body([]byte("some bytes"))))
 		})
 		t.Run("NoListingIsNotAnEmptyOne", func(t *testing.T) {
 			for name, fault := range map[string]lab.Fault{"cut": lab.CutBody, "blank": func(http.ResponseWriter, *http.Request, http.Handler) {}} {

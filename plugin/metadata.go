@@ -22,11 +22,15 @@ const (
 	queryTimeout  = 3 * time.Second
 	updateTimeout = 10 * time.Second
 
+	// startPatience is how long "not ready" is no news. rlmm reports real trouble by itself.
+	startPatience = 30 * time.Second
+
 	maxPage = 10_000
 )
 
 // metadata is the daemon's end of the broker's RemoteLogMetadataManager.
 type metadata struct {
+	began     time.Time
 	clusterID string
 	manager   *rlmm.Manager
 	lineage   lineage
@@ -61,7 +65,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	} else {
 		o.Vouch = func(ctx context.Context) error { return checkNoPredecessor(ctx, client) }
 	}
-	md := &metadata{clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
+	md := &metadata{began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
 	s.closers = append(s.closers, client.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
 	s.metadata.set(md)
@@ -104,7 +108,11 @@ func (s *session) metadataCall(ctx context.Context, o op, r *request) ([]byte, e
 	callCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := answer(callCtx, o, r)
-	if s.report(ctx, work, err); errors.Is(err, rlmm.ErrNotReady) {
+	notReady := errors.Is(err, rlmm.ErrNotReady)
+	if !notReady || time.Since(md.began) > startPatience {
+		s.report(ctx, work, err)
+	}
+	if notReady {
 		err = retryLater(err)
 	}
 	return reply, err

@@ -62,6 +62,11 @@ func (t *Topic) describe(ctx context.Context, name string) (kmsg.MetadataRespons
 	return resp.Topics[0], kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 }
 
+// liveBrokers asks too. kadm's BrokerMetadata answers from a cache of any age.
+func (t *Topic) liveBrokers(ctx context.Context) (*kmsg.MetadataResponse, error) {
+	return (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}).RequestWith(ctx, t.client)
+}
+
 var errMalformedReply = errors.New("the broker's reply does not match the request")
 
 // Describe implements [Log].
@@ -118,7 +123,7 @@ func (t *Topic) offsetsReplication(ctx context.Context) (int16, error) {
 	if topic, err := t.describe(ctx, "__consumer_offsets"); err == nil && len(topic.Partitions) > 0 {
 		return int16(len(topic.Partitions[0].Replicas)), nil
 	}
-	brokers, err := t.admin.BrokerMetadata(ctx)
+	brokers, err := t.liveBrokers(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -169,7 +174,7 @@ func (t *Topic) checkSettings(ctx context.Context) (tombstoneLife time.Duration,
 func (t *Topic) Gone(ctx context.Context, topics []segment.UUID) ([]segment.UUID, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cluster, err := t.admin.BrokerMetadata(ctx)
+	cluster, err := t.liveBrokers(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list the brokers: %w", err)
 	}

@@ -120,8 +120,8 @@ func (r *rig) answer(client, broker net.Conn, req *kmsg.FetchRequest, code *kerr
 		}
 		resp.Topics[0].Partitions = append(resp.Topics[0].Partitions, answer)
 	}
-	_, err = broker.Write(sized(resp.AppendTo([]byte{0, 0, 0, 0, 0, 0, 0, 7})))
-	must(r.T, err)
+	go func() { _, _ = broker.Write(sized(resp.AppendTo([]byte{0, 0, 0, 0, 0, 0, 0, 7}))) }() // a net.Pipe has no buffer
+	synctest.Wait()
 }
 
 func (r *rig) exchange(client, broker net.Conn, req *kmsg.FetchRequest, code *kerr.Error, live int) []kmsg.FetchResponseTopicPartition {

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Settings are lines of a server.properties. An empty value leaves its key out.
@@ -96,12 +96,24 @@ func (b *Broker) Start(ctx context.Context) error {
 	}
 	defer client.Close()
 	return b.await(ctx, func(ctx context.Context) error {
-		m, err := kadm.NewClient(client).BrokerMetadata(ctx)
-		if err == nil && !slices.Contains(m.Brokers.NodeIDs(), b.ID) {
+		live, err := LiveBrokers(ctx, client.SeedBrokers()[0])
+		if err == nil && !slices.Contains(live, b.ID) {
 			err = fmt.Errorf("broker %d is still fenced", b.ID)
 		}
 		return err
 	})
+}
+
+// LiveBrokers asks which brokers are not fenced, past any cache.
+func LiveBrokers(ctx context.Context, ask kmsg.Requestor) (ids []int32, err error) {
+	resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}).RequestWith(ctx, ask)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range resp.Brokers {
+		ids = append(ids, b.NodeID)
+	}
+	return ids, nil
 }
 
 // Daemon returns the id of the tierd process that serves the broker.

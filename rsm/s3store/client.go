@@ -90,6 +90,8 @@ func New(ctx context.Context, o Options) (*Store, error) {
 		// The SDK's retry quota would starve a daemon that has been through an outage.
 		c.Retryer = retry.NewStandard(func(r *retry.StandardOptions) {
 			r.RateLimiter, r.MaxBackoff = ratelimit.None, time.Second
+			// A body that was altered on the way costs one part, not the whole segment.
+			r.Retryables = append(r.Retryables, retry.RetryableErrorCode{Codes: map[string]struct{}{"BadDigest": {}}})
 		})
 		// A body is read once, as it is sent. Its signed Content-MD5 protects it.
 		c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
