@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -133,7 +134,7 @@ func (d logDir) scanEpochs(base, before int64) (epochs []segment.Epoch, err erro
 	defer f.Close()
 	for r := bufio.NewReaderSize(f, 1<<16); ; {
 		header, err := r.Peek(segment.BatchHeaderSize)
-		if len(header) == 0 && err == io.EOF {
+		if len(header) == 0 && errors.Is(err, io.EOF) {
 			return epochs, nil
 		}
 		b, err := segment.ParseBatch(header)

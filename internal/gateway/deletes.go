@@ -35,7 +35,7 @@ func (g *gateway) recordDeletes(ctx context.Context, req *kmsg.DeleteRecordsRequ
 				if offset <= v.history.LogStart {
 					return nil
 				}
-				return g.Metadata.SetLogStart(ctx, v.partition, v.leaderEpoch, offset)
+				return g.Metadata.SetLogStart(ctx, v.partition, max(v.leaderEpoch, v.history.LogStartEpoch), offset)
 			}})
 		}
 	}
