@@ -47,6 +47,10 @@ func (c *campaign) until(pass func() error) {
 }
 
 func (c *campaign) copyNext() error {
+	// A broker's copy task begins with a listing. With a stale view it would only copy twice.
+	if _, err := c.d.List(c.ctx(), orders, 0, nil, 1); err != nil {
+		return err
+	}
 	highest, err := c.d.HighestOffset(c.ctx(), orders, 0)
 	if err != nil {
 		return err
