@@ -7,7 +7,7 @@ LAB := go run ./cmd/tierd-lab
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build demo test unit integration conformance soak fuzz lint
+.PHONY: build demo bench test unit integration conformance soak fuzz lint
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
@@ -16,6 +16,10 @@ build:
 demo: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab
 	@.cache/tierd-lab demo --mode '$(MODE)' --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep)
+
+bench: build
+	go build -o .cache/tierd-lab ./cmd/tierd-lab
+	@.cache/tierd-lab bench --peer '$(PEER)' $(if $(MB),--mb '$(MB)') $(if $(RUNS),--runs '$(RUNS)')
 
 test: unit integration
 

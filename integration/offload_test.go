@@ -110,7 +110,7 @@ func (r *rig) gapIsRecordedAndSkipped(t *testing.T) {
 	lostFrom := r.localStart(t, "gappy")
 	r.whileStopped(t, func(direct *kgo.Client) {
 		check(t, lab.Produce(bounded(t), direct, "gappy", 3_000, end, nil))
-		admin := rig{admin: kadm.NewClient(direct)}
+		admin := rig{client: direct}
 		admin.alter(t, "gappy", lab.Settings{"retention.bytes": "3000000"}) // the broker's own retention
 		eventually(t, func(context.Context) error {
 			if r.localStart(t, "gappy") < 5_000 {

@@ -188,15 +188,7 @@ func (r *rig) verify(t *testing.T, topic string, from, to int64) {
 
 func (r *rig) alter(t *testing.T, topic string, settings lab.Settings) {
 	t.Helper()
-	var changes []kadm.AlterConfig
-	for key, value := range settings {
-		changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
-	}
-	answers, err := r.admin.AlterTopicConfigs(bounded(t), changes, topic)
-	check(t, err)
-	if answers[0].Err != nil {
-		t.Fatal(answers[0].Err, answers[0].ErrMessage)
-	}
+	check(t, lab.Alter(bounded(t), r.client, topic, settings))
 }
 
 func (r *rig) deleteTopic(t *testing.T, topic string) {

@@ -3,10 +3,16 @@ package integration
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd/tierd/internal/lab"
+	"github.com/tierd/tierd/segment"
 )
 
 type outcome byte
@@ -117,7 +124,7 @@ func (s *stream) read(ctx context.Context, r *rig, first, last int) (checked int
 		case n < next:
 			return false, fmt.Errorf("%w: record %d came again, or out of order, at offset %d", errWrong, n, record.Offset)
 		case s.sent[n].outcome == aborted:
-			return false, fmt.Errorf("%w: the aborted record %d appeared at offset %d", errWrong, n, record.Offset)
+			return false, fmt.Errorf("%w: the aborted record %d appeared at offset %d\n%s", errWrong, n, record.Offset, r.explain(record))
 		}
 		for ; next < n; next++ {
 			if s.sent[next].outcome == acknowledged {
@@ -172,4 +179,49 @@ func (s *stream) readAll(t *testing.T, r *rig) {
 	if _, err := s.read(ctx, r, first, s.acknowledgedUpTo(len(s.sent))); err != nil {
 		t.Fatalf("%s: %v", s.topic, err)
 	}
+}
+
+// explain tells whose fault it is that a record is visible: what the markers around it say, and what each replica knows.
+func (r *rig) explain(visible *kgo.Record) string {
+	var out strings.Builder
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	err := r.Consume(ctx, visible.Topic, max(0, visible.Offset-500), func(record *kgo.Record) (bool, error) {
+		if record.Attrs.IsControl() || record.Offset == visible.Offset {
+			fmt.Fprintf(&out, "offset %d at %s: leader epoch %d, producer %d/%d, marker %t, key %x\n", record.Offset, record.Timestamp.Format(time.StampMilli),
+				record.LeaderEpoch, record.ProducerID, record.ProducerEpoch, record.Attrs.IsControl(), record.Key)
+		}
+		return record.Offset < visible.Offset+450, nil
+	}, kgo.KeepControlRecords())
+	near := func(where string, index []byte) {
+		fmt.Fprint(&out, where, ":")
+		for a := range segment.AbortedIn(index) {
+			fmt.Fprintf(&out, " %d-%d (stable %d)", a.First, a.Last, a.Stable)
+		}
+		fmt.Fprintln(&out)
+	}
+	for _, b := range r.Brokers {
+		for _, log := range b.LocalSegments(visible.Topic, 0) {
+			index, _ := os.ReadFile(strings.TrimSuffix(log, ".log") + ".txnindex") // there may be none
+			near(fmt.Sprint("broker ", b.ID, " has ", filepath.Base(log)), index)
+		}
+	}
+	objects, _ := r.bucket.Objects(ctx, visible.Topic)
+	for _, key := range slices.Sorted(maps.Keys(objects)) {
+		var m struct {
+			SegmentIndexes           struct{ Transaction struct{ Size int } }
+			RemoteLogSegmentMetadata struct {
+				StartOffset, EndOffset, BrokerID int64
+				SegmentLeaderEpochs              map[int32]int64
+			}
+		}
+		if stem, ok := strings.CutSuffix(key, ".rsm-manifest"); ok {
+			manifest, _ := r.bucket.Get(ctx, key)
+			indexes, _ := r.bucket.Get(ctx, stem+".indexes")
+			if json.Unmarshal(manifest, &m) == nil && m.RemoteLogSegmentMetadata.EndOffset > visible.Offset-3000 && m.RemoteLogSegmentMetadata.StartOffset < visible.Offset+3000 {
+				near(fmt.Sprintf("the bucket has %+v", m.RemoteLogSegmentMetadata), indexes[max(0, len(indexes)-m.SegmentIndexes.Transaction.Size):])
+			}
+		}
+	}
+	return fmt.Sprint(&out, err)
 }

@@ -112,11 +112,9 @@ func (d *demo) write(ctx context.Context) error {
 }
 
 func (d *demo) watch(ctx context.Context) error {
-	var changes []kadm.AlterConfig
 	for _, key := range slices.Sorted(maps.Keys(lab.Untiered)) {
 		if value := d.cluster.Tiered()[key]; value != "" {
 			fmt.Printf("Setting %s=%s on the topic\n", key, value)
-			changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
 		}
 	}
 	fmt.Printf("\n%12s %12s\n", "local disk", "bucket")
@@ -146,11 +144,7 @@ func (d *demo) watch(ctx context.Context) error {
 		return nil
 	}
 	_ = show(ctx) // nothing is tiered yet
-	answers, err := kadm.NewClient(d.client).AlterTopicConfigs(ctx, changes, demoTopic)
-	if err == nil {
-		_, err = answers.On(demoTopic, func(a *kadm.AlterConfigsResponse) error { return a.Err })
-	}
-	if err != nil {
+	if err := lab.Alter(ctx, d.client, demoTopic, d.cluster.Tiered()); err != nil {
 		return err
 	}
 	return lab.Poll(ctx, 2*time.Minute, show)

@@ -47,6 +47,7 @@ type Broker struct {
 	Settings Settings
 
 	libs, cluster string
+	jvm           []string
 }
 
 // LogDir is where the broker keeps its partitions.
@@ -75,7 +76,7 @@ func (b *Broker) Launch(ctx context.Context) error {
 			return err
 		}
 	}
-	p, err := Start(filepath.Join(b.Dir, "broker.log"), nil, "java", Java(classPath, "kafka.Kafka", file)...)
+	p, err := Start(filepath.Join(b.Dir, "broker.log"), nil, "java", Java(classPath, append(slices.Clone(b.jvm), "kafka.Kafka", file)...)...)
 	if err != nil {
 		return err
 	}

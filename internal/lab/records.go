@@ -60,6 +60,21 @@ func CreateTopic(ctx context.Context, client *kgo.Client, topic string, replicas
 	})
 }
 
+// Alter changes those of a topic's settings that have a value.
+func Alter(ctx context.Context, client *kgo.Client, topic string, settings Settings) error {
+	var changes []kadm.AlterConfig
+	for key, value := range settings {
+		if value != "" {
+			changes = append(changes, kadm.AlterConfig{Name: key, Value: &value})
+		}
+	}
+	answers, err := kadm.NewClient(client).AlterTopicConfigs(ctx, changes, topic)
+	if err == nil && answers[0].Err != nil {
+		err = fmt.Errorf("alter %s: %w: %s", topic, answers[0].Err, answers[0].ErrMessage)
+	}
+	return err
+}
+
 // Produce writes the records from offset from up to to. If when is set, it dates them.
 func Produce(ctx context.Context, client *kgo.Client, topic string, from, to int64, when func(offset int64) time.Time) error {
 	first := kgo.AbortingFirstErrPromise(client)

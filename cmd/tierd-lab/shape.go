@@ -1,0 +1,80 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/tierd/tierd/internal/lab"
+)
+
+// What one request to S3 is like.
+const (
+	storeLatency        = 30 * time.Millisecond
+	storeBytesPerSecond = 80e6
+)
+
+// A shaper makes a local store as slow as S3, and counts what passes.
+type shaper struct {
+	gets, downloaded, manifests, busy atomic.Int64
+	firstWrite                        atomic.Pointer[time.Time]
+}
+
+func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	request := lab.Describe(r)
+	if !strings.HasPrefix(request.Key, benchPrefix) { // the probe, and listings
+		next.ServeHTTP(w, r)
+		return
+	}
+	s.busy.Add(1)
+	defer s.busy.Add(-1)
+	if r.Method == http.MethodGet {
+		s.gets.Add(1)
+	} else {
+		s.firstWrite.CompareAndSwap(nil, new(time.Now()))
+	}
+	time.Sleep(storeLatency)
+	p := &pace{began: time.Now()}
+	r.Body = pacedBody{r.Body, p}
+	next.ServeHTTP(pacedWriter{w, p, &s.downloaded}, r)
+	if r.Method == http.MethodPut && strings.HasSuffix(request.Key, ".rsm-manifest") {
+		s.manifests.Add(1)
+	}
+}
+
+type pace struct {
+	began time.Time
+	bytes atomic.Int64
+}
+
+func (p *pace) wait(n int) {
+	due := p.began.Add(time.Duration(float64(p.bytes.Add(int64(n))) / storeBytesPerSecond * float64(time.Second)))
+	if ahead := time.Until(due); ahead > 2*time.Millisecond { // shorter sleeps would cost more than they shape
+		time.Sleep(ahead)
+	}
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	pace *pace
+}
+
+func (b pacedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.pace.wait(n)
+	return n, err
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	pace  *pace
+	count *atomic.Int64
+}
+
+func (w pacedWriter) Write(p []byte) (int, error) {
+	w.count.Add(int64(len(p)))
+	w.pace.wait(len(p))
+	return w.ResponseWriter.Write(p)
+}
