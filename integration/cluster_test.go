@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -149,6 +150,9 @@ func (r *rig) newAndWipedReplicas(t *testing.T) {
 	r.produce(t, "rebuilt", 0, 6_000)
 	r.awaitTiered(t, "rebuilt", r.Brokers[:2]...)
 
+	if r.broker.Sidecar == nil {
+		r.replicaWaitsForTheStore(t, r.Brokers[2], "rebuilt")
+	}
 	r.assign(t, "rebuilt", 3, 1, 2)
 	r.verify(t, "rebuilt", 0, 6_000)
 
@@ -159,6 +163,18 @@ func (r *rig) newAndWipedReplicas(t *testing.T) {
 	r.assign(t, "rebuilt", 2, 3, 1)
 	r.produce(t, "rebuilt", 6_000, 8_000)
 	r.verify(t, "rebuilt", 0, 8_000)
+}
+
+// A new replica must not move its log on before it can have the producers' state for that offset.
+func (r *rig) replicaWaitsForTheStore(t *testing.T, replica *lab.Broker, topic string) {
+	r.spoil(t, lab.When(under(topic, http.MethodGet), lab.Refuse))
+	answers, err := r.admin.AlterPartitionAssignments(bounded(t), kadm.AlterPartitionAssignmentsReq{topic: {0: {1, 2, replica.ID}}})
+	check(t, errors.Join(err, answers.Error()))
+	awaitLine(t, replica, 0, "ReplicaNotAvailableException: tierd: .*"+topic)
+	if local := replica.LocalSegments(topic, 0); len(local) != 1 || filepath.Base(local[0]) != "00000000000000000000.log" {
+		t.Errorf("the replica has moved on to %v", local)
+	}
+	r.proxy.SetFault(nil)
 }
 
 // The leader freezes in mid-upload. Its segment is then replaced, or deleted too.

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
@@ -34,6 +35,7 @@ type metadata struct {
 	clusterID string
 	manager   *rlmm.Manager
 	lineage   lineage
+	reader    *fetch.Reader // nil with another storage manager
 }
 
 // configureMetadata is told by paired whether the storage manager is ours too.
@@ -66,6 +68,9 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 		o.Vouch = func(ctx context.Context) error { return checkNoPredecessor(ctx, client) }
 	}
 	md := &metadata{began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
+	if paired {
+		md.reader = st.reader
+	}
 	s.closers = append(s.closers, client.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
 	s.metadata.set(md)
@@ -152,7 +157,7 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 	case opReady:
 		return nil, md.manager.Ready(ctx, p)
 	case opFind:
-		return found(md.manager.Find(ctx, p, epoch, offset))
+		return found(md.find(ctx, p, epoch, offset))
 	case opFindWithTxnIndex:
 		return found(md.manager.FindWithTxnIndex(ctx, p, epoch, offset))
 	case opHighestOffset:
@@ -170,6 +175,22 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 		return segmentList(page...), err
 	}
 	return nil, errMalformed
+}
+
+// find names a segment only once its indexes are at hand, which the broker
+// asks for next in any case. A replica that rebuilds moves its log to the
+// segment's end before it fetches the producers' state. If that fetch failed
+// and the leader then changed, it would go on without it, and not know of open
+// transactions.
+func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
+	m, ok, err := md.manager.Find(ctx, p, epoch, offset)
+	if ok && md.reader != nil {
+		// Damage does not pass, and the read that follows reports it as such.
+		if _, err := md.reader.Index(ctx, m, segment.ProducerSnapshot); err != nil && !fetch.IsDamage(err) {
+			return m, false, retryLater(err)
+		}
+	}
+	return m, ok, err
 }
 
 func found(m segment.Metadata, ok bool, err error) ([]byte, error) {
