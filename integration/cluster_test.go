@@ -38,6 +38,7 @@ func TestCluster(t *testing.T) {
 	t.Run("TwentyLeaderChanges", r.twentyLeaderChanges)
 	t.Run("UncleanElection", r.uncleanElection)
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)
+	t.Run("ReplicaRebuiltInsideATransaction", r.replicaRebuiltInsideATransaction)
 	t.Run("FrozenUploader", r.frozenUploader)
 	t.Run("MetadataBelowMinISR", r.metadataBelowMinISR)
 	t.Run("TopicDeletedWithItsLeaderDown", r.topicDeletedWithItsLeaderDown)
@@ -165,7 +166,39 @@ func (r *rig) newAndWipedReplicas(t *testing.T) {
 	r.verify(t, "rebuilt", 0, 8_000)
 }
 
-// A new replica must not move its log on before it can have the producers' state for that offset.
+// The new replica's log starts in the middle of an aborted transaction, and its own index says that it began there.
+func (r *rig) replicaRebuiltInsideATransaction(t *testing.T) {
+	const topic, aborted, end = "split", 2_500, 6_000
+	r.create(t, topic)
+	r.assign(t, topic, 1, 2)
+	producer, err := r.Client(kgo.TransactionalID(topic))
+	check(t, err)
+	defer producer.Close()
+	check(t, producer.BeginTransaction())
+	check(t, lab.Produce(bounded(t), producer, topic, 0, aborted, nil))
+	check(t, producer.EndTransaction(bounded(t), kgo.TryAbort))
+	r.awaitTiered(t, topic, r.broker) // and so the marker is written
+	r.assign(t, topic, 3, 1, 2)
+
+	firstVisible := func(from int64) {
+		t.Helper()
+		check(t, r.Consume(bounded(t), topic, from, func(record *kgo.Record) (bool, error) {
+			if record.Offset <= aborted {
+				t.Errorf("reading from %d, the aborted offset %d is visible", from, record.Offset)
+			}
+			return false, nil
+		}, kgo.FetchIsolationLevel(kgo.ReadCommitted())))
+	}
+	r.produce(t, topic, aborted+1, aborted+2)
+	firstVisible(0)
+	r.produce(t, topic, aborted+2, end) // now its index goes to the bucket too
+	r.awaitTiered(t, topic, r.Brokers[2])
+	for _, from := range []int64{0, 1_500, 2_200} {
+		firstVisible(from)
+	}
+}
+
+// A new replica must not move its log on before it can have the leader epochs up to there.
 func (r *rig) replicaWaitsForTheStore(t *testing.T, replica *lab.Broker, topic string) {
 	r.spoil(t, lab.When(under(topic, http.MethodGet), lab.Refuse))
 	answers, err := r.admin.AlterPartitionAssignments(bounded(t), kadm.AlterPartitionAssignmentsReq{topic: {0: {1, 2, replica.ID}}})

@@ -52,6 +52,7 @@ func TestOffloadCluster(t *testing.T) {
 	t.Run("TwentyLeaderChanges", r.twentyLeaderChanges)
 	t.Run("UncleanElection", r.uncleanElection)
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)
+	t.Run("ReplicaRebuiltInsideATransaction", r.replicaRebuiltInsideATransaction)
 	t.Run("EpochsBeforeTheTrim", r.epochsBeforeTheTrim)
 }
 

@@ -179,14 +179,14 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 
 // find names a segment only once its indexes are at hand, which the broker
 // asks for next in any case. A replica that rebuilds moves its log to the
-// segment's end before it fetches the producers' state. If that fetch failed
-// and the leader then changed, it would go on without it, and not know of open
-// transactions.
+// segment's end before it fetches the leader epochs. If that fetch failed and
+// the leader then changed, it would go on without them, and as a leader could
+// find no old offset.
 func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
 	m, ok, err := md.manager.Find(ctx, p, epoch, offset)
 	if ok && md.reader != nil {
 		// Damage does not pass, and the read that follows reports it as such.
-		if _, err := md.reader.Index(ctx, m, segment.ProducerSnapshot); err != nil && !fetch.IsDamage(err) {
+		if _, err := md.reader.Index(ctx, m, segment.LeaderEpochs); err != nil && !fetch.IsDamage(err) {
 			return m, false, retryLater(err)
 		}
 	}

@@ -109,14 +109,16 @@ func (s *session) copy(ctx context.Context, st *storage, md *metadata, m segment
 		Log: r.text(), OffsetIndex: r.text(), TimeIndex: r.text(), ProducerSnapshot: r.text(), TransactionIndex: r.text(),
 		LeaderEpochs: r.Bytes(),
 	}
-	err := r.done()
-	if err != nil {
+	if err := r.done(); err != nil {
 		return err
 	}
-	if md == nil {
+	aborts, err := src.GatherAborted(m)
+	switch {
+	case err != nil:
+	case md == nil:
 		err = st.bucket.Upload(ctx, m, src)
-	} else {
-		src.ClusterID = md.clusterID
+	default:
+		src.ClusterID, m.TxnIndexEmpty = md.clusterID, m.TxnIndexEmpty && !aborts
 		err = md.manager.Upload(ctx, m, func() error { return st.bucket.Upload(ctx, m, src) })
 	}
 	s.report(ctx, "copying segments", err)

@@ -154,31 +154,13 @@ func (d logDir) scanEpochs(base, before int64) (epochs []segment.Epoch, err erro
 	}
 }
 
-// aborted returns a transaction index with every aborted transaction that
-// overlaps the first of segments, which ends before end. Kafka indexes each in
-// the segment of its marker, and that may be any later one, the open one too.
-func (d logDir) aborted(segments []localSegment, end int64) (index []byte, err error) {
-	for _, l := range segments {
-		entries, err := os.ReadFile(d.file(l.base, ".txnindex"))
-		if os.IsNotExist(err) { // there was no abort, unless the whole segment has gone meanwhile
-			_, err = os.Stat(d.file(l.base, ".log"))
-		}
-		if err != nil {
-			return nil, err
-		}
-		for a := range segment.AbortedIn(entries) {
-			if a.First < end {
-				index = append(index, a.Entry...)
-			}
-			if a.Stable >= end { // then every transaction that began before end had ended
-				return index, nil
-			}
-		}
+// txnIndex returns the path of a segment's transaction index, or "" if it has none.
+func (d logDir) txnIndex(base int64) string {
+	path := d.file(base, ".txnindex")
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		return ""
 	}
-	// The broker removes a segment's files one by one, oldest segment first. If
-	// ours is still there, no later index was missing for that reason.
-	_, err = os.Stat(d.file(segments[0].base, ".log"))
-	return index, err
+	return path
 }
 
 // snapshot returns the path of the producers' state at offset, or "" if it is

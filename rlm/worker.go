@@ -163,7 +163,7 @@ func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (
 	_, _ = rand.Read(m.ID.UUID[:]) // never fails
 	src := rsm.Source{
 		Log: dir.file(local.base, ".log"), OffsetIndex: dir.file(local.base, ".index"), TimeIndex: dir.file(local.base, ".timeindex"),
-		ProducerSnapshot: dir.snapshot(end), ClusterID: l.cluster,
+		ProducerSnapshot: dir.snapshot(end), TransactionIndex: dir.txnIndex(local.base), ClusterID: l.cluster,
 	}
 	if src.ProducerSnapshot == "" && i == len(s.local)-2 {
 		time.Sleep(snapshotWait) // the segment has only just been closed
@@ -176,10 +176,11 @@ func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (
 	for _, e := range m.Epochs {
 		src.LeaderEpochs = fmt.Appendf(src.LeaderEpochs, "%d %d\n", e.Epoch, e.Start)
 	}
-	if src.Aborted, err = dir.aborted(s.local[i:], end); err != nil {
+	aborts, err := src.GatherAborted(m)
+	if err != nil {
 		return err
 	}
-	m.TxnIndexEmpty = src.Aborted == nil
+	m.TxnIndexEmpty = !aborts
 
 	if err := w.Metadata.Start(ctx, m); err != nil {
 		return err

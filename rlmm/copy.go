@@ -100,11 +100,18 @@ func (m *Manager) step(ctx context.Context, id segment.ID, do func(*openCopy, *s
 var errGone = errors.New("the copy has been deleted or abandoned, and must be made again")
 
 // Upload calls upload, which writes the objects of a copy that has been
-// started. The copy is not abandoned while it runs.
+// started. The copy is not abandoned while it runs. If md has a transaction
+// index that the start did not, that is recorded first.
 func (m *Manager) Upload(ctx context.Context, md segment.Metadata, upload func() error) error {
-	return m.step(ctx, md.ID, func(c *openCopy, _ *shard, e entry) error {
+	return m.step(ctx, md.ID, func(c *openCopy, s *shard, e entry) error {
 		if !e.has(startKind) || e.state() != segment.CopyStarted {
 			return fmt.Errorf("upload %s: %w", md.ID, errGone)
+		}
+		if e.txnIndexEmpty && !md.TxnIndexEmpty {
+			md.State = segment.CopyStarted
+			if err := s.write(ctx, event{kind: startKind, meta: md}); err != nil {
+				return fmt.Errorf("record the transaction index of %s: %w", md.ID, err)
+			}
 		}
 		c.uploaded = &md
 		return upload()

@@ -372,3 +372,19 @@ func TestFindPrefersTheNewestLineage(t *testing.T) {
 		}
 	})
 }
+
+func TestUploadCanAddATransactionIndex(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		s := d.segment(0, 1)
+		empty := s.Metadata
+		empty.TxnIndexEmpty = true
+		must(w, errors.Join(d.Start(w.ctx(), empty), d.upload(s), d.finish(s)))
+		w.log.Compact(true)
+		for _, d := range []*daemon{d, w.start(2)} {
+			if m, found, err := d.FindWithTxnIndex(w.ctx(), orders, 0, 0); !found || m.TxnIndexEmpty {
+				w.Errorf("broker %d would skip it: %v", d.id, err)
+			}
+		}
+	})
+}

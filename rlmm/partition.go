@@ -113,6 +113,9 @@ func (p *partition) apply(ev event) {
 			e.start, e.end, e.maxTimestamp, e.size = m.StartOffset, m.EndOffset, m.MaxTimestamp, int32(m.Size)
 			e.epochs, e.txnIndexEmpty, e.starter = m.Epochs, m.TxnIndexEmpty, m.BrokerID
 		}
+		if ev.kind == startKind && !m.TxnIndexEmpty { // a second start record may correct the first
+			e.txnIndexEmpty = false
+		}
 		if higher := (e.records &^ (1 << abandonKind)) >> (ev.kind + 1); higher == 0 {
 			e.eventTime, e.broker, e.custom = m.EventTime, m.BrokerID, m.Custom
 		}

@@ -15,13 +15,15 @@ import (
 type Source struct {
 	// Paths of the segment's files. The last two are empty if there is none.
 	Log, OffsetIndex, TimeIndex, ProducerSnapshot, TransactionIndex string
-	// Aborted, if set, is the content of the transaction index, in place of its path.
-	Aborted []byte
 	// LeaderEpochs is the content of the leader epoch checkpoint.
 	LeaderEpochs []byte
 	// ClusterID is recorded in the manifest, if it is known.
 	ClusterID string
+
+	aborted []byte // if set, it stands for the transaction index
 }
+
+const samePaths = "tierd must see the broker's log directories at the same paths, as a user who may read them"
 
 // files are a Source's files, opened together: the broker may rename or remove
 // them at any time.
@@ -54,8 +56,8 @@ func openSource(m segment.Metadata, src Source) (_ *files, err error) {
 			content, size = bytes.NewReader(src.LeaderEpochs), int64(len(src.LeaderEpochs))
 		case kind == segment.ProducerSnapshot && name == "":
 			content, size = bytes.NewReader(nil), 0
-		case kind == segment.TransactionIndex && src.Aborted != nil:
-			content, size = bytes.NewReader(src.Aborted), int64(len(src.Aborted))
+		case kind == segment.TransactionIndex && src.aborted != nil:
+			content, size = bytes.NewReader(src.aborted), int64(len(src.aborted))
 		case kind == segment.TransactionIndex && name == "":
 			continue
 		default:
@@ -76,7 +78,7 @@ func openSource(m segment.Metadata, src Source) (_ *files, err error) {
 func (f *files) add(name string) (*os.File, int64, error) {
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, 0, fmt.Errorf("%w; tierd must see the broker's log directories at the same paths, as the same user", err)
+		return nil, 0, fmt.Errorf("%w; %s", err, samePaths)
 	}
 	f.open = append(f.open, file)
 	info, err := file.Stat()
