@@ -1,0 +1,203 @@
+# promtool test rules deploy/alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: damage pages at once
+    interval: 1m
+    input_series:
+      - { series: 'tierd_damaged_segments{topic="orders",kind="corrupt"}', values: 0 0 1 }
+      - { series: 'tierd_damaged_segments{topic="orders",kind="missing"}', values: 0 0 0 }
+    alert_rule_test:
+      - { alertname: TierdDataDamaged, eval_time: 1m }
+      - alertname: TierdDataDamaged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: page, topic: orders, kind: corrupt }
+            exp_annotations:
+              summary: Topic orders has corrupt segments in the bucket.
+              command: tierd verify --deep orders
+              runbook: docs/operating.md#tierddatadamaged
+
+  - name: lag pages, unless that partition is paused
+    interval: 1m
+    input_series:
+      - { series: 'tierd_upload_lag_seconds{topic="orders",partition="0"}', values: 0+60x30 }
+      - { series: 'tierd_partition_state{topic="orders",partition="0",state="stuck"}', values: 1+0x30 }
+      - { series: 'tierd_upload_lag_seconds{topic="orders",partition="1"}', values: 0+60x30 }
+      - { series: 'tierd_partition_state{topic="orders",partition="1",state="paused"}', values: 1+0x30 }
+    alert_rule_test:
+      - { alertname: TierdUploadsStuck, eval_time: 15m }
+      - alertname: TierdUploadsStuck
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: page, topic: orders, partition: "0" }
+            exp_annotations:
+              summary: A segment of orders-0 has waited over 15 minutes for its upload.
+              command: tierd status
+              runbook: docs/operating.md#tierduploadsstuck
+
+  - name: only the disk with under six hours pages
+    interval: 1m
+    input_series:
+      - { series: 'tierd_disk_full_seconds{instance="a"}', values: 21000+0x20 }
+      - { series: 'tierd_disk_full_seconds{instance="b"}', values: 22000+0x20 }
+      - { series: 'tierd_disk_full_seconds{instance="c"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf }
+    alert_rule_test:
+      - { alertname: TierdDiskFillsSoon, eval_time: 9m }
+      - alertname: TierdDiskFillsSoon
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: a }
+            exp_annotations:
+              summary: Waiting segments will fill a log directory of a within 6 hours.
+              command: tierd status
+              runbook: docs/operating.md#tierddiskfillssoon
+
+  - name: probes stop succeeding
+    interval: 1m
+    input_series:
+      - { series: 'tierd_store_probe_success_timestamp_seconds{job="tierd",instance="a"}', values: 0+60x10 600+0x10 }
+      - { series: 'up{job="tierd",instance="a"}', values: 1+0x20 }
+    alert_rule_test:
+      - { alertname: TierdStoreUnusable, eval_time: 15m }
+      - alertname: TierdStoreUnusable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: page, job: tierd, instance: a }
+            exp_annotations:
+              summary: tierd cannot use the store, or does not report, on a.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdstoreunusable
+
+  - name: a daemon that has just started has time for its first probe
+    interval: 1m
+    input_series:
+      - { series: 'tierd_store_probe_success_timestamp_seconds{job="tierd",instance="a"}', values: 0+60x9 0 0 720+60x8 }
+      - { series: 'up{job="tierd",instance="a"}', values: 1+0x20 }
+    alert_rule_test:
+      - { alertname: TierdStoreUnusable, eval_time: 11m }
+      - { alertname: TierdStoreUnusable, eval_time: 13m }
+
+  - name: one target goes down, and so does one of another job
+    interval: 1m
+    input_series:
+      - { series: 'tierd_store_probe_success_timestamp_seconds{job="tierd",instance="a"}', values: 0+60x20 }
+      - { series: 'up{job="tierd",instance="a"}', values: 1+0x20 }
+      - { series: 'tierd_store_probe_success_timestamp_seconds{job="tierd",instance="b"}', values: 0+60x4 stale }
+      - { series: 'up{job="tierd",instance="b"}', values: 1+0x4 0+0x15 }
+      - { series: 'up{job="node",instance="c"}', values: 0+0x20 }
+    alert_rule_test:
+      - { alertname: TierdStoreUnusable, eval_time: 7m }
+      - alertname: TierdStoreUnusable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: page, job: tierd, instance: b }
+            exp_annotations:
+              summary: tierd cannot use the store, or does not report, on b.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdstoreunusable
+
+  - name: the only target lacks the metric, and pages once
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tierd",instance="a"}', values: 1+0x10 }
+    alert_rule_test:
+      - alertname: TierdStoreUnusable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: page, job: tierd, instance: a }
+            exp_annotations:
+              summary: tierd cannot use the store, or does not report, on a.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdstoreunusable
+
+  - name: nothing is scraped
+    interval: 1m
+    input_series:
+      - { series: 'up{job="node",instance="c"}', values: 1+0x10 }
+    alert_rule_test:
+      - { alertname: TierdStoreUnusable, eval_time: 2m }
+      - alertname: TierdStoreUnusable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: tierd cannot use the store, or does not report, on any broker.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdstoreunusable
+
+  - name: 2% of reads failing is a ticket, and 0.5% is not
+    interval: 1m
+    input_series:
+      - { series: 'tierd_remote_reads_total{instance="a",topic="orders",result="error"}', values: 0+2x20 }
+      - { series: 'tierd_remote_reads_total{instance="a",topic="orders",result="store"}', values: 0+98x20 }
+      - { series: 'tierd_remote_reads_total{instance="a",topic="audit",result="error"}', values: 0+1x20 }
+      - { series: 'tierd_remote_reads_total{instance="a",topic="audit",result="cache"}', values: 0+199x20 }
+    alert_rule_test:
+      - { alertname: TierdOldReadsFailing, eval_time: 9m }
+      - alertname: TierdOldReadsFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: ticket, instance: a, topic: orders }
+            exp_annotations:
+              summary: Over 1% of the old reads of orders fail on a.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdoldreadsfailing
+
+  - name: garbage is a ticket only if it stays for a day
+    interval: 5m
+    input_series:
+      - { series: 'tierd_garbage_bytes{kind="deleted"}', values: 9+0x300 }
+      - { series: 'tierd_garbage_bytes{kind="failed_copy"}', values: 9+0x100 0 9+0x200 }
+    alert_rule_test:
+      - { alertname: TierdGarbageStays, eval_time: 23h }
+      - alertname: TierdGarbageStays
+        eval_time: 24h
+        exp_alerts:
+          - exp_labels: { severity: ticket, kind: deleted }
+            exp_annotations:
+              summary: The bucket has held garbage (deleted) for a day.
+              command: tierd gc
+              runbook: docs/operating.md#tierdgarbagestays
+
+  - name: each loss pages for an hour, and a leader's move does not
+    interval: 1m
+    input_series:
+      - { series: 'tierd_lost_offsets{job="tierd",instance="a",topic="orders"}', values: _x10 500+0x109 stale }
+      - { series: 'tierd_lost_offsets{job="tierd",instance="b",topic="orders"}', values: _x120 500+0x79 700+0x20 }
+      - { series: 'tierd_lost_offsets{job="tierd",instance="a",topic="audit"}', values: 0+0x220 }
+    alert_rule_test:
+      - alertname: TierdRecordsLost
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: page, job: tierd, topic: orders }
+            exp_annotations:
+              summary: A broker dropped records of orders before they were copied.
+              command: tierd status
+              runbook: docs/operating.md#tierdrecordslost
+      - { alertname: TierdRecordsLost, eval_time: 75m }
+      - { alertname: TierdRecordsLost, eval_time: 125m }
+      - alertname: TierdRecordsLost
+        eval_time: 202m
+        exp_alerts:
+          - exp_labels: { severity: page, job: tierd, topic: orders }
+            exp_annotations:
+              summary: A broker dropped records of orders before they were copied.
+              command: tierd status
+              runbook: docs/operating.md#tierdrecordslost
+
+  - name: a short start is no alert
+    interval: 1m
+    input_series:
+      - { series: 'tierd_ready{instance="a"}', values: 0+0x20 }
+      - { series: 'tierd_ready{instance="b"}', values: 0+0x5 1+0x15 }
+    alert_rule_test:
+      - { alertname: TierdNotReady, eval_time: 5m }
+      - alertname: TierdNotReady
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: a }
+            exp_annotations:
+              summary: tierd on a has not been ready for 10 minutes.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdnotready
