@@ -7,7 +7,7 @@ LAB := go run ./cmd/tierd-lab
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build demo bench test unit integration conformance soak fuzz lint
+.PHONY: build demo bench test unit integration conformance soak fuzz lint dist install
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
@@ -49,3 +49,17 @@ lint:
 	$(GOLANGCI_LINT) run
 	libs=$$($(LAB) kafka-libs) && javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$$libs/*" -d .cache/lint-classes \
 		plugin/shim/tierd/kafka/*.java $(wildcard integration/testdata/java/*.java)
+
+ARCHES ?= amd64 arm64
+DIST ?= dist
+
+dist:
+	deploy/package/build.sh '$(VERSION)' '$(DIST)' $(ARCHES)
+
+PREFIX ?= /opt/tierd
+
+# Side by side: the jar starts the tierd that lies beside it.
+install: build
+	install -d '$(DESTDIR)$(PREFIX)'
+	install -m 755 bin/tierd '$(DESTDIR)$(PREFIX)'
+	install -m 644 bin/tierd-plugin.jar '$(DESTDIR)$(PREFIX)'
