@@ -19,7 +19,7 @@ demo: build
 
 bench: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab
-	@.cache/tierd-lab bench --peer '$(PEER)' $(if $(MB),--mb '$(MB)') $(if $(RUNS),--runs '$(RUNS)')
+	@.cache/tierd-lab bench --peer '$(PEER)' $(if $(MB),--mb '$(MB)') $(if $(RUNS),--runs '$(RUNS)') $(if $(ONLY),--only '$(ONLY)')
 
 test: unit integration
 

@@ -46,6 +46,9 @@ type Options struct {
 	// Downloads bounds the downloads that readers wait for, and half as many
 	// more may run ahead of them. The default is 32.
 	Downloads int
+	// Rate limits all downloads together, in bytes per second. Blocks that a
+	// reader waits for go first. 0 is no limit.
+	Rate int64
 	// Logger is told when the disk fails and recovers. The default is slog's.
 	Logger *slog.Logger
 }
@@ -74,6 +77,7 @@ type Cache struct {
 	stop             context.CancelFunc
 	busy             sync.WaitGroup
 	wanted, prefetch *semaphore.Weighted
+	pacer            pacer
 	policy           *ristretto.Cache[uint64, *entry]
 
 	mu           sync.Mutex
@@ -93,7 +97,7 @@ func Open(o Options) (*Cache, error) {
 	c := &Cache{
 		dir: o.Dir, log: cmp.Or(o.Logger, slog.Default()), entries: map[chunkKey]*entry{},
 		wanted: semaphore.NewWeighted(downloads), prefetch: semaphore.NewWeighted(max(1, downloads/2)),
-		memory: &tier{limit: o.Limit},
+		memory: &tier{limit: o.Limit}, pacer: newPacer(o.Rate),
 	}
 	if o.Dir != "" {
 		c.disk, c.memory.limit = &tier{limit: o.Limit}, spareMemory
@@ -136,6 +140,23 @@ func (c *Cache) enter() bool {
 	return true
 }
 
+// Has reports whether a block of o can be read with no download.
+func (c *Cache) Has(o Object, block int) bool {
+	key := keyOf(o, block/blocksPerChunk)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[key]
+	return e != nil && e.have&bit(block) != 0
+}
+
+// Usage returns the bytes that chunks take, and how many may have been prefetched and not yet read.
+func (c *Cache) Usage() (used, prefetchLimit int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := cmp.Or(c.disk, c.memory)
+	return t.used, t.window() / 2
+}
+
 // errNotStored means that a block could not be kept. Its source is not at fault.
 var errNotStored = errors.New("the cache could not store the block")
 
@@ -155,7 +176,7 @@ func (c *Cache) AppendBlock(ctx context.Context, dst []byte, o Object, block int
 			return out, err
 		}
 	}
-	err := download(ctx, o, block, block+1, func(_ int, p []byte) error {
+	err := c.download(ctx, o, block, block+1, func() bool { return true }, func(_ int, p []byte) error {
 		dst = append(dst, p...)
 		return nil
 	})
@@ -169,7 +190,10 @@ func (c *Cache) appendCached(ctx context.Context, dst []byte, o Object, block in
 		c.mu.Unlock()
 		return dst, errNotStored
 	}
-	newPass := e.touch(block % blocksPerChunk)
+	newPass := e.touch(block%blocksPerChunk, block == o.Blocks()-1)
+	if block%blocksPerChunk == passedAt && block > blocksPerChunk {
+		c.entries[keyOf(o, block/blocksPerChunk-1)].pass()
+	}
 	err := c.await(ctx, e, o, block)
 	c.mu.Unlock()
 

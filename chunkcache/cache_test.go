@@ -345,3 +345,24 @@ func ExampleCache_AppendBlock() {
 	// hello
 	// hello
 }
+
+func TestRateHoldsAndWantedBlocksGoFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rate = 5 << 20
+		c := open(t, chunkcache.Options{Dir: t.TempDir(), Limit: 1 << 30, Rate: rate})
+		ahead, wanted, began := newSource(1, 12*chunk), newSource(2, 2*chunk), time.Now()
+		for first := 0; first < ahead.Blocks(); first += 16 {
+			c.Prefetch(ahead.Object, first, first+16)
+		}
+		time.Sleep(time.Second)
+		wanted.read(t, c, 0, wanted.Blocks())
+		// 8 MiB take 1.6 s alone, and 21 s if they shared evenly with twelve others.
+		if took := time.Since(began) - time.Second; took < 1500*time.Millisecond || took > 2*time.Second {
+			t.Errorf("the wanted bytes took %v", took)
+		}
+		ahead.read(t, c, 0, ahead.Blocks())
+		if got := 14 * chunk / time.Since(began).Seconds() / rate; got > 1.02 || got < 0.95 {
+			t.Errorf("the mean was %.2f of the limit", got)
+		}
+	})
+}

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 )
 
 // A span is the part of a download that falls in one chunk. It pins the entry.
 type span struct {
+	run    *run
 	entry  *entry
 	blocks blockSet // still to come
 	err    error    // set if the download failed
@@ -20,12 +22,13 @@ type run struct {
 	object     Object
 	first, end int
 	spans      []*span
+	waiters    atomic.Int32
 }
 
 // claim extends r by its next block, which lies in e. The lock is held.
 func (r *run) claim(e *entry) {
 	if len(r.spans) == 0 || r.spans[len(r.spans)-1].entry != e {
-		s := &span{entry: e}
+		s := &span{run: r, entry: e}
 		e.pins++
 		e.coming, r.spans = append(e.coming, s), append(r.spans, s)
 	}
@@ -57,7 +60,7 @@ func (c *Cache) await(ctx context.Context, e *entry, o Object, block int) error 
 		}
 		if e.lacks(block) {
 			r := &run{object: o, first: block, end: block}
-			for r.end < chunkEnd(o, block) && e.lacks(r.end) {
+			for r.end < min(chunkEnd(o, block), block+c.pacer.blocks) && e.lacks(r.end) {
 				r.claim(e)
 			}
 			c.busy.Go(func() {
@@ -73,13 +76,17 @@ func (c *Cache) await(ctx context.Context, e *entry, o Object, block int) error 
 			e.changed = make(chan struct{})
 		}
 		s, changed := e.spanOf(block), e.changed
+		s.run.waiters.Add(1)
 		c.mu.Unlock()
+		var err error
 		select {
 		case <-changed:
-			c.mu.Lock()
 		case <-ctx.Done():
-			c.mu.Lock()
-			return fmt.Errorf("wait for %s: %w", o.Name, context.Cause(ctx))
+			err = fmt.Errorf("wait for %s: %w", o.Name, context.Cause(ctx))
+		}
+		c.mu.Lock()
+		if s.run.waiters.Add(-1); err != nil {
+			return err
 		}
 		if s.err != nil && s.blocks&bit(block) != 0 {
 			return s.err
@@ -141,7 +148,7 @@ func (c *Cache) Prefetch(o Object, first, end int) int {
 
 // fill downloads r, and lets readers have each block as it arrives.
 func (c *Cache) fill(r *run) error {
-	return download(c.ctx, r.object, r.first, r.end, func(block int, p []byte) error {
+	return c.download(c.ctx, r.object, r.first, r.end, func() bool { return r.waiters.Load() > 0 }, func(block int, p []byte) error {
 		s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
 		e := s.entry
 		var err error
@@ -179,18 +186,26 @@ func (c *Cache) finish(r *run, err error) {
 	}
 }
 
-// download calls o.Download, and holds it to its contract.
-func download(ctx context.Context, o Object, first, end int, use func(block int, p []byte) error) error {
-	next := first
-	err := o.Download(ctx, first, end, func(p []byte) error {
-		if next == end || len(p) != o.blockSize(next) {
-			return fmt.Errorf("the download of %s gave %d bytes for block %d", o.Name, len(p), next)
+// download calls o.Download under the rate limit, and holds it to its contract.
+func (c *Cache) download(ctx context.Context, o Object, next, last int, wanted func() bool, use func(block int, p []byte) error) error {
+	for next < last {
+		end := min(last, next+c.pacer.blocks)
+		if err := c.pacer.wait(ctx, end-next, wanted); err != nil {
+			return err
 		}
-		next++
-		return use(next-1, p)
-	})
-	if err == nil && next < end {
-		return fmt.Errorf("download of %s: %w", o.Name, io.ErrUnexpectedEOF)
+		err := o.Download(ctx, next, end, func(p []byte) error {
+			if next == end || len(p) != o.blockSize(next) {
+				return fmt.Errorf("the download of %s gave %d bytes for block %d", o.Name, len(p), next)
+			}
+			next++
+			return use(next-1, p)
+		})
+		if err == nil && next < end {
+			err = fmt.Errorf("download of %s: %w", o.Name, io.ErrUnexpectedEOF)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

@@ -8,20 +8,20 @@ import (
 	"github.com/dgraph-io/ristretto/v2"
 )
 
-// unreadPatience is how long a prefetched chunk waits for its reader.
+// unreadPatience is how long a chunk that is prefetched or half read waits for its reader.
 const unreadPatience = 30 * time.Second
 
 // A tier is room for chunks: the disk, or memory. Its entries that are not
-// pinned wait in three queues, least recently used first.
+// pinned wait in four queues, least recently used first.
 //
 // Ristretto only advises on which are worth keeping. It must not own the files:
 // it would refuse most prefetched chunks before their first read, let the disk
 // overflow while its callbacks lag, and empty the cache on Close.
 type tier struct {
-	limit, used         int64
-	loose, kept, unread list.List
-	unreadBytes         int64
-	stuck               []*entry // dropped, but their files could not be removed
+	limit, used                int64
+	loose, kept, begun, unread list.List
+	unreadBytes                int64
+	stuck                      []*entry // dropped, but their files could not be removed
 }
 
 // window is the room that ristretto may not fill, so that streams can pass
@@ -39,6 +39,8 @@ func (e *entry) requeue() {
 		return
 	case e.unread:
 		e.queue = &e.tier.unread
+	case e.begun:
+		e.queue = &e.tier.begun
 	case e.kept:
 		e.queue = &e.tier.kept
 	default:
@@ -77,14 +79,14 @@ func (c *Cache) makeRoom(t *tier, size int64, ahead bool) bool {
 		e.markRead()
 		e.requeue()
 	}
+	for e := oldest(&t.begun); e != nil && time.Since(e.lastUse) > unreadPatience; e = oldest(&t.begun) {
+		e.pass()
+	}
 	if size > t.limit || ahead && t.unreadBytes+size > t.window()/2 {
 		return false
 	}
 	for t.used+size > t.limit {
-		victim := oldest(&t.loose, &t.kept)
-		if victim == nil && !ahead {
-			victim = oldest(&t.unread)
-		}
+		victim := t.victim(ahead)
 		if victim == nil || t == c.disk && !c.diskUsable() {
 			return false
 		}
@@ -92,6 +94,19 @@ func (c *Cache) makeRoom(t *tier, size int64, ahead bool) bool {
 	}
 	t.used += size
 	return true
+}
+
+// victim spares the chunks that readers are in, unless seeks have left them
+// there: then they have been idle for longer than any that is worth keeping.
+func (t *tier) victim(ahead bool) *entry {
+	victim := oldest(&t.loose, &t.kept)
+	if begun := oldest(&t.begun); victim != nil && victim.kept && begun != nil && begun.lastUse.Before(victim.lastUse) {
+		return begun
+	}
+	if victim == nil && !ahead {
+		victim = oldest(&t.unread, &t.begun)
+	}
+	return victim
 }
 
 func (c *Cache) newPolicy(t *tier) (*ristretto.Cache[uint64, *entry], error) {

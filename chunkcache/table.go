@@ -36,6 +36,7 @@ type entry struct {
 	dropped   bool          // out of the table; its room is freed with the last pin
 	kept      bool          // ristretto holds it
 	unread    bool          // prefetched, and not yet read
+	begun     bool          // a reader is in it, or may come back to its end
 	lastBlock int           // last read, or -1
 	lastUse   time.Time
 	queue     *list.List
@@ -52,11 +53,21 @@ func (e *entry) notify() {
 // touch records a read, and reports whether it begins a new pass over the
 // chunk. A Kafka broker reads each chunk in several overlapping pieces, and
 // that must count as one use.
-func (e *entry) touch(block int) bool {
+func (e *entry) touch(block int, endsObject bool) bool {
 	newPass := e.lastBlock < 0 || block < e.lastBlock-1
-	e.lastBlock = block
+	e.lastBlock, e.begun = block, !endsObject
 	e.markRead()
 	return newPass
+}
+
+// passedAt is the block of a chunk at which a reader is surely done with the one before.
+const passedAt = 6
+
+func (e *entry) pass() {
+	if e != nil && e.begun {
+		e.begun = false
+		e.requeue()
+	}
 }
 
 func (e *entry) markRead() {

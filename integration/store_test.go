@@ -80,7 +80,7 @@ func TestStoreOverABadNetwork(t *testing.T) {
 			for name, fault := range map[string]lab.Fault{"cut": lab.CutBody, "blank": func(http.ResponseWriter, *http.Request, http.Handler) {}} {
 				proxy.SetFault(fault)
 				var last error
-				for _, err := range s.List(ctx, "") {
+				for _, err := range s.List(ctx, "", "") {
 					last = err
 				}
 				if last == nil {

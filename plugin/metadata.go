@@ -70,6 +70,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	md := &metadata{began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
 	if paired {
 		md.reader = st.reader
+		md.reader.Follow(md.manager.Following)
 	}
 	s.closers = append(s.closers, client.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
@@ -185,6 +186,7 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
 	m, ok, err := md.manager.Find(ctx, p, epoch, offset)
 	if ok && md.reader != nil {
+		md.reader.Expect(m, offset)
 		// Damage does not pass, and the read that follows reports it as such.
 		if _, err := md.reader.Index(ctx, m, segment.LeaderEpochs); err != nil && !fetch.IsDamage(err) {
 			return m, false, retryLater(err)

@@ -110,7 +110,7 @@ func FuzzFrames(f *testing.F) {
 	s, log := fake.NewSegment(f, 0, 9), slog.New(slog.DiscardHandler)
 	bucket, err := rsm.New(fake.NewStore(), rsm.Options{})
 	must(f, err)
-	must(f, bucket.Upload(f.Context(), s.Metadata, s.Source))
+	must(f, s.Upload(f.Context(), bucket))
 	cache, err := chunkcache.Open(chunkcache.Options{Limit: 8 << 20})
 	must(f, err)
 	defer cache.Close()

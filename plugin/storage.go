@@ -42,12 +42,6 @@ func (s *session) configureStorage(ctx context.Context, settings map[string]stri
 	if err != nil {
 		return refuse(err)
 	}
-	c.Fetch.Following = func(m segment.Metadata) (segment.Metadata, bool) {
-		if md := s.metadata.peek(); md != nil {
-			return md.manager.Following(m)
-		}
-		return segment.Metadata{}, false
-	}
 	opened, err := tier.Open(ctx, c, s.log, s.health)
 	if err != nil {
 		return refuse(err)
@@ -72,7 +66,8 @@ func (s *session) storageCall(ctx context.Context, o op, r *request, buf []byte)
 	}
 	switch o {
 	case opCopy:
-		return nil, s.copy(ctx, st, md, m, r)
+		custom, err := s.copy(ctx, st, md, m, r)
+		return net.Buffers{custom}, err
 	case opDeleteData:
 		return nil, s.deleteData(ctx, st, md, m, r)
 	}
@@ -104,25 +99,30 @@ func (s *session) readFailure(ctx context.Context, err error) error {
 	return nil
 }
 
-func (s *session) copy(ctx context.Context, st *storage, md *metadata, m segment.Metadata, r *request) error {
+// copy answers with the segment's custom metadata.
+func (s *session) copy(ctx context.Context, st *storage, md *metadata, m segment.Metadata, r *request) (custom []byte, err error) {
 	src := rsm.Source{
 		Log: r.text(), OffsetIndex: r.text(), TimeIndex: r.text(), ProducerSnapshot: r.text(), TransactionIndex: r.text(),
 		LeaderEpochs: r.Bytes(),
 	}
 	if err := r.done(); err != nil {
+		return nil, err
+	}
+	upload := func() (err error) {
+		custom, err = st.bucket.Upload(ctx, m, src)
 		return err
 	}
 	aborts, err := src.GatherAborted(m)
 	switch {
 	case err != nil:
 	case md == nil:
-		err = st.bucket.Upload(ctx, m, src)
+		err = upload()
 	default:
 		src.ClusterID, m.TxnIndexEmpty = md.clusterID, m.TxnIndexEmpty && !aborts
-		err = md.manager.Upload(ctx, m, func() error { return st.bucket.Upload(ctx, m, src) })
+		err = md.manager.Upload(ctx, m, upload)
 	}
 	s.report(ctx, "copying segments", err)
-	return err
+	return custom, err
 }
 
 func (s *session) deleteData(ctx context.Context, st *storage, md *metadata, m segment.Metadata, r *request) error {
@@ -156,13 +156,16 @@ func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r
 	if r.done() != nil || want > maxRead {
 		return nil, errMalformed
 	}
-	end := m.Size
+	s, err := st.reader.Open(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	end := s.End
 	if md != nil {
-		var err error
 		if end, err = md.lineage.end(ctx, st.reader, m); err != nil {
 			return nil, err
 		}
 	}
 	data, err := st.reader.Read(ctx, buf, m, position, want)
-	return net.Buffers{kbin.AppendInt32(nil, int32(end)), data}, err
+	return net.Buffers{kbin.AppendInt32(nil, int32(min(end, s.End))), data}, err
 }

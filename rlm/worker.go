@@ -186,7 +186,7 @@ func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (
 		return err
 	}
 	err = w.Metadata.Upload(ctx, m, func() error {
-		if err := w.Bucket.Upload(ctx, m, src); err != nil {
+		if _, err := w.Bucket.Upload(ctx, m, src); err != nil {
 			return err
 		}
 		// Had the broker become a follower meanwhile, it might have rewritten these files.

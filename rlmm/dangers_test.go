@@ -237,7 +237,7 @@ func TestOnlyItsStarterAbandonsACopy(t *testing.T) {
 		must(w, d.Start(w.ctx(), slow.Metadata))
 		must(w, d.Upload(w.Context(), slow.Metadata, func() error {
 			time.Sleep(3 * time.Hour)
-			return w.bucket.Upload(w.Context(), slow.Metadata, slow.Source)
+			return slow.Upload(w.Context(), w.bucket)
 		}))
 		must(w, d.finish(slow))
 
@@ -262,7 +262,7 @@ func TestFrozenUploadersLateObjectsAreSwept(t *testing.T) {
 				heir.expect(0)
 				must(w, heir.delete(s))
 				time.Sleep(frozen)
-				return w.bucket.Upload(w.Context(), s.Metadata, s.Source)
+				return s.Upload(w.Context(), w.bucket)
 			}))
 			if d.finish(s) == nil {
 				w.Error("it finished")

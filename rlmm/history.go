@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"sort"
 
@@ -78,6 +79,17 @@ func (m *Manager) Knows(ctx context.Context, p segment.Partition) (known bool, e
 type Piece struct {
 	Range
 	Segment *segment.Metadata
+}
+
+// SegmentsOf yields the segment of each piece.
+func SegmentsOf(pieces []Piece) iter.Seq[segment.Metadata] {
+	return func(yield func(segment.Metadata) bool) {
+		for _, p := range pieces {
+			if !yield(*p.Segment) {
+				return
+			}
+		}
+	}
 }
 
 // Chain returns the pieces that hold the log from its start up to, but not

@@ -95,7 +95,7 @@ func (d *daemon) upload(s fake.Segment) error {
 	if err := d.Start(ctx, s.Metadata); err != nil {
 		return err
 	}
-	return d.Upload(ctx, s.Metadata, func() error { return d.w.bucket.Upload(ctx, s.Metadata, s.Source) })
+	return d.Upload(ctx, s.Metadata, func() error { return d.s.Upload(ctx, w.bucket) })
 }
 
 func (d *daemon) finish(s fake.Segment) error {

@@ -47,7 +47,7 @@ func (s *Source) gatherAborted(end int64) (index []byte, err error) {
 		}
 		for a := range segment.AbortedIn(later) {
 			if a.First < end {
-				index = append(index, a.Entry...)
+				index = a.AppendTo(index)
 			}
 			if a.Stable >= end { // then every transaction that began before end had ended
 				return index, nil

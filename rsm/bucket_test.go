@@ -45,7 +45,7 @@ func readAll(ctx context.Context, s *rsm.Segment, size int64) (log []byte, err e
 func stored(t *testing.T, s fake.Segment) (*fake.Store, *rsm.Bucket) {
 	store := fake.NewStore()
 	bucket := newBucket(t, store, rsm.Options{Prefix: "p/", PartSize: rsm.MinPartSize + 1})
-	must(t, bucket.Upload(t.Context(), s.Metadata, s.Source))
+	must(t, s.Upload(t.Context(), bucket))
 	return store, bucket
 }
 
@@ -91,7 +91,7 @@ func TestManifestIsWrittenLastAndDeletedFirst(t *testing.T) {
 		return err
 	})
 	bucket := newBucket(t, store, rsm.Options{})
-	must(t, bucket.Upload(t.Context(), s.Metadata, s.Source))
+	must(t, s.Upload(t.Context(), bucket))
 	must(t, bucket.Delete(t.Context(), s.Metadata))
 }
 
@@ -132,7 +132,7 @@ func TestRottenFilesGetNoManifest(t *testing.T) {
 	} {
 		s, store := fake.NewSegment(t, 0, 200), fake.NewStore()
 		rot(&s)
-		err := newBucket(t, store, rsm.Options{}).Upload(t.Context(), s.Metadata, s.Source)
+		err := s.Upload(t.Context(), newBucket(t, store, rsm.Options{}))
 		if !errors.Is(err, segment.ErrCorrupt) || !strings.Contains(err.Error(), "check this broker's disk") || keyOf(store, "manifest") != "" || store.OpenUploads() > 0 {
 			t.Errorf("%s: %v; %d uploads are open", name, err, store.OpenUploads())
 		}
@@ -190,7 +190,7 @@ func uploadAll(t *testing.T, bucket *rsm.Bucket, s fake.Segment, copies byte) {
 		m := s.Metadata
 		m.ID.UUID[0] = i
 		wg.Go(func() {
-			if err := bucket.Upload(t.Context(), m, s.Source); err != nil {
+			if _, err := bucket.Upload(t.Context(), m, s.Source); err != nil {
 				t.Error(err)
 			}
 		})

@@ -52,10 +52,11 @@ func TestWritesTheGoldenObjects(t *testing.T) {
 		return filepath.Join(dir, name)
 	}
 	x, store := aiven[sampleStem+".indexes"], fake.NewStore()
-	must(t, newBucket(t, store, rsm.Options{ChunkSize: 4096}).Upload(t.Context(), sample(t), rsm.Source{
+	_, err := newBucket(t, store, rsm.Options{ChunkSize: 4096}).Upload(t.Context(), sample(t), rsm.Source{
 		Log: file("log", aiven[sampleStem+".log"]), OffsetIndex: file("o", x[:40]), TimeIndex: file("t", x[40:88]),
 		ProducerSnapshot: file("p", x[88:144]), LeaderEpochs: x[144:152], TransactionIndex: file("x", x[152:]), ClusterID: "cluster",
-	}))
+	})
+	must(t, err)
 	written := store.Objects()
 	if *update {
 		must(t, os.MkdirAll(filepath.Dir("testdata/v1/"+sampleStem), 0o755))
@@ -86,23 +87,19 @@ func TestReadsEveryStoredVersion(t *testing.T) {
 		must(t, err)
 		log, err := readAll(t.Context(), s, 22639)
 		epochs, _ := s.Index(segment.LeaderEpochs)
-		if err != nil || !bytes.Equal(log, store.Objects()[sampleStem+".log"]) || string(epochs) != "0\n1\n0 0\n" || s.Checksummed() != checksummed {
+		if err != nil || !bytes.Equal(log, store.Objects()[sampleStem+".log"]) || string(epochs) != "0\n1\n0 0\n" || s.Checksummed != checksummed {
 			t.Errorf("%s: read %d bytes and the epochs %q: %v", dir, len(log), epochs, err)
 		}
 	}
 }
 
 func TestRefusesWhatItCannotRead(t *testing.T) {
-	_, err := newBucket(t, load(t, "aiven"), rsm.Options{}).Open(t.Context(), sampleOf(t, "zstd", "Svbk1giFSsWrXphpil2bAQ", "6n8fxWk-SgmKaUUfYWtj2Q"))
-	if !errors.Is(err, errors.ErrUnsupported) {
-		t.Errorf("a compressed segment: %v", err)
-	}
 	store := load(t, "aiven")
 	sound := string(store.Objects()[sampleStem+".rsm-manifest"])
 	for want, manifest := range map[string]string{
 		"upgrade tierd":       strings.Replace(sound, `"version":"1"`, `"version":"2"`, 1),
 		"version 2 of tierd":  strings.Replace(sound, `"txnIdxEmpty":false`, `"tierd":{"version":2}`, 1),
-		"larger than 1048576": sound + strings.Repeat(" ", 1<<20),
+		"larger than 2097152": sound + strings.Repeat(" ", 2<<20),
 		"22630 bytes":         strings.Replace(sound, "22639", "22630", 1),
 		"34 bytes more":       strings.Replace(sound, `"transaction"`, `"transactiom"`, 1),
 	} {

@@ -28,30 +28,55 @@ func (s *Segment) Index(kind segment.Index) ([]byte, error) {
 	return s.indexes[kind], nil
 }
 
+// joinIndexes returns the object that holds the indexes, and describes it in j and x.
+func joinIndexes(indexes [indexCount][]byte, c codec, j *manifestJSON, x *extras) []byte {
+	size := indexCount * sealOverhead
+	for _, index := range indexes {
+		size += len(index)
+	}
+	all := make([]byte, 0, size)
+	var e [indexCount]*extent
+	for kind, index := range indexes {
+		if index == nil && segment.Index(kind) == segment.TransactionIndex {
+			continue
+		}
+		at := len(all)
+		all = c.sealIndex(all, index)
+		e[kind], x.IndexCRCs[kind] = &extent{Position: int64(at), Size: int64(len(all) - at)}, crc32.Checksum(all[at:], castagnoli)
+	}
+	j.Indexes = indexesJSON{e[0], e[1], e[2], e[3], e[4]}
+	return all
+}
+
 // splitIndexes verifies the stored indexes against the manifest. It also
 // checks that nothing follows the last: a manifest with no checksum of its own
 // must not be believed that there is no transaction index.
-func splitIndexes(all []byte, j *manifestJSON, m segment.Metadata) (indexes [indexCount][]byte, err error) {
-	for i, e := range j.Indexes.list() {
+func (s *Segment) splitIndexes(all []byte) error {
+	x := s.json.Segment.Extras
+	for i, e := range s.json.Indexes.list() {
 		kind := segment.Index(i)
 		if e == nil {
 			continue
 		}
 		if e.Size > int64(len(all)) {
-			return indexes, fmt.Errorf("%w: it ends before the %s does", segment.ErrCorrupt, kind)
+			return fmt.Errorf("%w: it ends before the %s does", segment.ErrCorrupt, kind)
 		}
-		indexes[kind], all = all[:e.Size], all[e.Size:]
-		if x := j.Segment.Extras; x == nil {
-			err = segment.CheckIndex(m, kind, indexes[kind])
-		} else if crc32.Checksum(indexes[kind], castagnoli) != x.IndexCRCs[kind] {
-			err = fmt.Errorf("%w: the %s fails its checksum", segment.ErrCorrupt, kind)
+		stored := all[:e.Size]
+		if all = all[e.Size:]; x != nil && crc32.Checksum(stored, castagnoli) != x.IndexCRCs[kind] {
+			return fmt.Errorf("%w: the %s fails its checksum", segment.ErrCorrupt, kind)
 		}
+		index, err := s.codec.openIndex(stored)
 		if err != nil {
-			return indexes, err
+			return fmt.Errorf("%w: the %s: %w", segment.ErrCorrupt, kind, err)
+		}
+		if s.indexes[kind] = index; x == nil {
+			if err := segment.CheckIndex(s.Metadata, kind, index); err != nil {
+				return err
+			}
 		}
 	}
 	if len(all) > 0 {
-		return indexes, fmt.Errorf("%w: it has %d bytes more than the manifest says", segment.ErrCorrupt, len(all))
+		return fmt.Errorf("%w: it has %d bytes more than the manifest says", segment.ErrCorrupt, len(all))
 	}
-	return indexes, nil
+	return nil
 }

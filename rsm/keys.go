@@ -1,9 +1,9 @@
 package rsm
 
 import (
-	"context"
 	"fmt"
-	"iter"
+	"path"
+	"strconv"
 	"strings"
 
 	"github.com/tierd/tierd/segment"
@@ -16,33 +16,60 @@ const (
 	logSuffix      = ".log"
 	indexesSuffix  = ".indexes"
 	manifestSuffix = ".rsm-manifest"
+
+	idWidth, offsetWidth = 22, 20
 )
 
-func (b *Bucket) folder(p segment.Partition) string {
-	return fmt.Sprintf("%s%s-%s/%d/", b.prefix, p.Topic, p.TopicID, p.Index)
+func partitionPath(p segment.Partition) string {
+	return fmt.Sprintf("%s-%s/%d", p.Topic, p.TopicID, p.Index)
 }
+
+func (b *Bucket) folder(p segment.Partition) string { return b.prefix + partitionPath(p) + "/" }
 
 // stem is the key of m's objects, less the suffix.
 func (b *Bucket) stem(m segment.Metadata) string {
 	return fmt.Sprintf("%s%020d-%s", b.folder(m.ID.Partition), m.StartOffset, m.ID.UUID)
 }
 
-// Segments yields the id of each segment of p that has a manifest, in no
-// order, or ends with an error.
-func (b *Bucket) Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error] {
-	return func(yield func(segment.UUID, error) bool) {
-		folder := b.folder(p)
-		for key, err := range b.store.List(ctx, folder) {
-			var id segment.UUID
-			if err != nil {
-				yield(id, fmt.Errorf("list %s: %w", folder, err))
-				return
-			}
-			name, ok := strings.CutSuffix(strings.TrimPrefix(key, folder), manifestSuffix)
-			_, text, _ := strings.Cut(name, "-")
-			if ok && id.UnmarshalText([]byte(text)) == nil && !yield(id, nil) {
-				return
-			}
-		}
+// shown is a key as logs and reports may show it.
+func (b *Bucket) shown(key string) string {
+	if b.mask {
+		return "<prefix>/" + strings.TrimPrefix(key, b.prefix)
 	}
+	return key
+}
+
+// Name is the key of m's objects, less the suffix, for a person.
+func (b *Bucket) Name(m segment.Metadata) string { return b.shown(b.stem(m)) }
+
+// parseTopic reads "<topic>-<topic id>". An id may hold "-", so it is cut by its width.
+func parseTopic(name string) (p segment.Partition, ok bool) {
+	at := len(name) - idWidth - 1
+	if at < 1 || name[at] != '-' || p.TopicID.UnmarshalText([]byte(name[at+1:])) != nil {
+		return p, false
+	}
+	p.Topic = name[:at]
+	return p, segment.CheckTopicName(p.Topic) == nil
+}
+
+// parsePartition reverses partitionPath.
+func parsePartition(name string) (segment.Partition, bool) {
+	topic, number, _ := strings.Cut(name, "/")
+	p, ok := parseTopic(topic)
+	index, _ := strconv.ParseUint(number, 10, 31) // a bad one fails the comparison
+	p.Index = int32(index)
+	return p, ok && partitionPath(p) == name
+}
+
+// parseKey returns only the id and the start offset.
+func (b *Bucket) parseKey(key string) (m segment.Metadata, suffix string, ok bool) {
+	folder, name := path.Split(strings.TrimPrefix(key, b.prefix))
+	const stemWidth = offsetWidth + 1 + idWidth
+	if m.ID.Partition, ok = parsePartition(strings.TrimSuffix(folder, "/")); !ok || len(name) <= stemWidth {
+		return m, "", false
+	}
+	start, _ := strconv.ParseUint(name[:offsetWidth], 10, 63) // likewise
+	_ = m.ID.UUID.UnmarshalText([]byte(name[offsetWidth+1 : stemWidth]))
+	m.StartOffset, suffix = int64(start), name[stemWidth:]
+	return m, suffix, b.stem(m)+suffix == key
 }

@@ -1,42 +1,59 @@
 package rsm
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"regexp"
+	"slices"
 
 	"github.com/tierd/tierd/segment"
 )
 
-// BlockSize is the unit in which a log is checked: a manifest holds one
-// CRC-32C for each block, so a reader need not wait for a whole chunk.
+// BlockSize is the unit in which a log's object is checked: a manifest holds
+// one CRC-32C for each block, so a reader need not wait for a whole chunk.
 const BlockSize = 256 << 10
 
 const (
 	manifestVersion = "1" // Aiven's
 	extrasVersion   = 1   // ours
-	maxManifestSize = 1 << 20
+	maxManifestSize = 2 << 20
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// A Manifest is what the bucket says of a segment. Reading it needs no key.
+type Manifest struct {
+	segment.Metadata
+	// StoredSize and IndexesSize are the bytes of the two other objects.
+	StoredSize, IndexesSize int64
+	// End is how many bytes of the log belong to the segment. It is less than
+	// Size where a restore has cut it.
+	End          int64
+	MinTimestamp int64  // -1 if it is not known
+	ClusterID    string // if it is known
+	Compressed   bool
+	KeyPair      string // empty if it is not encrypted
+	// Checksummed says that ReadLog verifies what it reads. If not, another
+	// plugin wrote the log, and the caller must use a [segment.Checker].
+	Checksummed bool
+	// KnowsAborted says that the transaction index names every aborted
+	// transaction that overlaps the segment, and not only those that end in it.
+	KnowsAborted bool
+	// Restored says that the batches carry another topic's leader epochs. They
+	// must be served with the segment's own.
+	Restored bool
+
+	json   *manifestJSON
+	layout layout
+}
 
 // manifestJSON is the stored manifest; docs/formats.md describes it. Aiven's
 // parser rejects unknown fields, but skips all of remoteLogSegmentMetadata.
 type manifestJSON struct {
-	Version    string `json:"version"`
-	ChunkIndex struct {
-		Type                      string `json:"type"`
-		OriginalChunkSize         int64  `json:"originalChunkSize"`
-		OriginalFileSize          int64  `json:"originalFileSize"`
-		TransformedChunkSize      int64  `json:"transformedChunkSize"`
-		FinalTransformedChunkSize int64  `json:"finalTransformedChunkSize"`
-	} `json:"chunkIndex"`
+	Version     string          `json:"version"`
+	ChunkIndex  chunkIndexJSON  `json:"chunkIndex"`
 	Indexes     indexesJSON     `json:"segmentIndexes"`
 	Compression bool            `json:"compression"`
-	Encryption  json.RawMessage `json:"encryption,omitempty"`
+	Encryption  *encryptionJSON `json:"encryption,omitempty"`
 	Segment     segmentJSON     `json:"remoteLogSegmentMetadata"`
 }
 
@@ -83,35 +100,21 @@ type extras struct {
 	Version      int                `json:"version"`
 	ClusterID    string             `json:"clusterId,omitempty"`
 	MinTimestamp int64              `json:"minTimestampMs"`
-	BlockSize    int64              `json:"blockSize"`
+	BlockSize    int64              `json:"blockSize"`   // 0 if the log has no checksums
 	BlockCRCs    []byte             `json:"blockCrc32c"` // 4 bytes each, big-endian
 	IndexCRCs    [indexCount]uint32 `json:"indexCrc32c"`
+	RestoredEnd  *int64             `json:"restoredEnd,omitempty"`
 	Seal         string             `json:"manifestCrc32c"` // last, so that it ends the object
 }
 
-// A manifest with extras ends with its seal: the CRC-32C of all before it.
-const sealFormat = `"manifestCrc32c":"%08x"}}}`
+var manifestSeal = newSeal("manifestCrc32c", "}}}")
 
-var (
-	sealSize    = len(fmt.Sprintf(sealFormat, 0))
-	sealPattern = regexp.MustCompile(`^"manifestCrc32c":"[0-9a-f]{8}"}}}$`)
-)
-
-func seal(body []byte) []byte {
-	return fmt.Appendf(nil, sealFormat, crc32.Checksum(body, castagnoli))
-}
-
-func encodeManifest(m segment.Metadata, chunkSize int64, indexes indexesJSON, x extras) ([]byte, error) {
-	j := manifestJSON{Version: manifestVersion, Indexes: indexes}
-	c := &j.ChunkIndex
-	c.Type, c.OriginalFileSize = "fixed", m.Size
-	c.OriginalChunkSize, c.TransformedChunkSize = chunkSize, chunkSize
-	c.FinalTransformedChunkSize = m.Size - max(0, m.Size-1)/chunkSize*chunkSize
-
-	x.Version, x.BlockSize, x.Seal = extrasVersion, BlockSize, "00000000"
-	j.Segment = segmentJSON{
+// encode completes j with what m says.
+func (j manifestJSON) encode(m segment.Metadata, x extras) ([]byte, error) {
+	x.Version, x.Seal = extrasVersion, blankSeal
+	j.Version, j.Segment = manifestVersion, segmentJSON{
 		StartOffset: m.StartOffset, EndOffset: m.EndOffset, MaxTimestamp: m.MaxTimestamp, BrokerID: m.BrokerID,
-		EventTime: m.EventTime, Epochs: map[int32]int64{}, TxnIndexEmpty: indexes.Transaction == nil, Extras: &x,
+		EventTime: m.EventTime, Epochs: map[int32]int64{}, TxnIndexEmpty: j.Indexes.Transaction == nil, Extras: &x,
 	}
 	id := &j.Segment.ID
 	id.UUID, id.Partition.TopicID = m.ID.UUID, m.ID.Partition.TopicID
@@ -119,60 +122,74 @@ func encodeManifest(m segment.Metadata, chunkSize int64, indexes indexesJSON, x 
 	for _, e := range m.Epochs {
 		j.Segment.Epochs[e.Epoch] = e.Start
 	}
-	data, err := json.Marshal(j)
-	if err != nil {
-		return nil, err
-	}
-	body := data[:len(data)-sealSize]
-	return append(body, seal(body)...), nil
+	return manifestSeal.marshal(j)
 }
 
-// parseManifest reads the manifest of the segment want.
-func parseManifest(data []byte, want segment.Metadata) (*manifestJSON, error) {
-	body, tail := data[:max(0, len(data)-sealSize)], data[max(0, len(data)-sealSize):]
-	sealed := sealPattern.Match(tail)
-	if sealed && !bytes.Equal(tail, seal(body)) {
-		return nil, fmt.Errorf("%w: it fails its checksum", segment.ErrCorrupt)
-	}
+// parseManifest reads the manifest that is stored for id at the offset start.
+func (b *Bucket) parseManifest(data []byte, id segment.ID, start int64) (m Manifest, err error) {
 	var j manifestJSON
+	sealed, err := manifestSeal.check(data)
+	if err != nil {
+		return m, err
+	}
 	if err := json.Unmarshal(data, &j); err != nil {
-		return nil, fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
+		return m, fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
 	}
 	x := j.Segment.Extras
 	switch {
 	case j.Version != manifestVersion:
-		return nil, fmt.Errorf("%w: manifest version %.10q; upgrade tierd", errors.ErrUnsupported, j.Version)
+		return m, fmt.Errorf("%w: manifest version %.10q; upgrade tierd", errors.ErrUnsupported, j.Version)
 	case x != nil && x.Version != extrasVersion:
-		return nil, fmt.Errorf("%w: version %d of tierd's fields; upgrade tierd", errors.ErrUnsupported, x.Version)
-	case j.Compression || j.Encryption != nil:
-		return nil, fmt.Errorf("%w: the segment is compressed or encrypted; read it with the plugin that wrote it", errors.ErrUnsupported)
+		return m, fmt.Errorf("%w: version %d of tierd's fields; upgrade tierd", errors.ErrUnsupported, x.Version)
 	case x != nil && !sealed:
-		return nil, fmt.Errorf("%w: its checksum is missing", segment.ErrCorrupt)
+		return m, fmt.Errorf("%w: its checksum is missing", segment.ErrCorrupt)
+	case j.Segment.ID.UUID != id.UUID || j.Segment.StartOffset != start:
+		return m, fmt.Errorf("%w: it describes segment %s, at offset %d", segment.ErrCorrupt, j.Segment.ID.UUID, j.Segment.StartOffset)
 	}
-	if err := j.describes(want); err != nil {
-		return nil, fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
+	m = j.manifest(id)
+	if err := m.Validate(); err != nil {
+		return m, fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
 	}
-	return &j, nil
+	if m.layout, err = j.ChunkIndex.layout(b.zstd, j.Compression, j.Encryption != nil); err != nil {
+		return m, err
+	}
+	m.StoredSize = m.layout.storedAt(m.Size)
+	if m.End < 0 || m.End > m.Size || m.Checksummed && (x.BlockSize != BlockSize || int64(len(x.BlockCRCs)) != (m.StoredSize+BlockSize-1)/BlockSize*4) {
+		return m, fmt.Errorf("%w: its checksums do not cover the log", segment.ErrCorrupt)
+	}
+	m.IndexesSize, err = j.Indexes.size()
+	return m, err
 }
 
-func (j *manifestJSON) describes(want segment.Metadata) error {
+func (j *manifestJSON) manifest(id segment.ID) Manifest {
 	s, size := j.Segment, j.ChunkIndex.OriginalFileSize
-	if s.ID.UUID != want.ID.UUID || s.StartOffset != want.StartOffset || s.EndOffset != want.EndOffset || size != want.Size {
-		return fmt.Errorf("it describes segment %s, offsets %d to %d, %d bytes; the metadata says %s, %d to %d, %d bytes",
-			s.ID.UUID, s.StartOffset, s.EndOffset, size, want.ID.UUID, want.StartOffset, want.EndOffset, want.Size)
+	m := Manifest{json: j, End: size, MinTimestamp: -1, Compressed: j.Compression, Metadata: segment.Metadata{
+		ID: id, StartOffset: s.StartOffset, EndOffset: s.EndOffset, MaxTimestamp: s.MaxTimestamp, EventTime: s.EventTime,
+		Size: size, BrokerID: s.BrokerID, State: segment.CopyFinished, TxnIndexEmpty: j.Indexes.Transaction == nil,
+	}}
+	for epoch, start := range s.Epochs {
+		m.Epochs = append(m.Epochs, segment.Epoch{Epoch: epoch, Start: start})
 	}
-	if x := s.Extras; x != nil && (x.BlockSize != BlockSize || int64(len(x.BlockCRCs)) != (size+BlockSize-1)/BlockSize*4) {
-		return errors.New("its checksums do not cover the log")
+	slices.SortFunc(m.Epochs, func(a, b segment.Epoch) int { return cmp.Compare(a.Epoch, b.Epoch) })
+	if j.Encryption != nil {
+		m.KeyPair = j.Encryption.pair()
 	}
-	var end int64
-	for kind, e := range j.Indexes.list() {
+	if x := s.Extras; x != nil {
+		m.MinTimestamp, m.ClusterID, m.Checksummed, m.KnowsAborted = x.MinTimestamp, x.ClusterID, x.BlockSize != 0, true
+		m.End, m.Restored = *cmp.Or(x.RestoredEnd, &size), x.RestoredEnd != nil
+	}
+	return m
+}
+
+func (x indexesJSON) size() (end int64, err error) {
+	for kind, e := range x.list() {
 		if e == nil && segment.Index(kind) == segment.TransactionIndex {
 			continue
 		}
 		if e == nil || e.Position != end || e.Size < 0 || e.Size > maxIndexesSize-end {
-			return fmt.Errorf("it misplaces the %s", segment.Index(kind))
+			return 0, fmt.Errorf("%w: it misplaces the %s", segment.ErrCorrupt, segment.Index(kind))
 		}
 		end += e.Size
 	}
-	return nil
+	return end, nil
 }

@@ -35,7 +35,7 @@ func (b *Bucket) send(ctx context.Context, data []byte, request func(Body) error
 
 func (b *Bucket) put(ctx context.Context, key string, data []byte) error {
 	if err := b.send(ctx, data, func(body Body) error { return b.store.Put(ctx, key, body) }); err != nil {
-		return fmt.Errorf("write %s: %w", key, err)
+		return fmt.Errorf("write %s: %w", b.shown(key), err)
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 func (b *Bucket) Probe(ctx context.Context, name string) error {
 	key := b.prefix + "tierd-probe/" + name
 	// Listing comes first: SeaweedFS answers a write to a missing bucket by creating it.
-	for _, err := range b.store.List(ctx, key) {
+	for _, err := range b.store.List(ctx, key, "") {
 		if err != nil {
 			return fmt.Errorf("list: %w", err)
 		}
@@ -24,26 +24,26 @@ func (b *Bucket) Probe(ctx context.Context, name string) error {
 		return err
 	}
 	if err := b.store.Abort(ctx, key); err != nil {
-		return fmt.Errorf("abort uploads of %s: %w", key, err)
+		return fmt.Errorf("abort uploads of %s: %w", b.shown(key), err)
 	}
-	err := b.putParts(ctx, key, int64(len(content)), func(p []byte) error { copy(p, content); return nil })
+	err := b.putParts(ctx, key, &storedLog{source: new(memorySource(content)), most: int64(len(content))})
 	if err != nil {
 		return err
 	}
 	body, err := b.store.Get(ctx, key, 1, int64(len(content)-2))
 	if err != nil {
-		return fmt.Errorf("read %s: %w", key, err)
+		return fmt.Errorf("read %s: %w", b.shown(key), err)
 	}
 	defer body.Close()
 	got, err := io.ReadAll(io.LimitReader(body, int64(len(content))))
 	if err != nil {
-		return fmt.Errorf("read %s: %w", key, err)
+		return fmt.Errorf("read %s: %w", b.shown(key), err)
 	}
 	if !bytes.Equal(got, content[1:len(content)-1]) {
-		return fmt.Errorf("read %s: the store returned other bytes than were written; it must support ranged reads", key)
+		return fmt.Errorf("read %s: the store returned other bytes than were written; it must support ranged reads", b.shown(key))
 	}
 	if err := b.store.Delete(ctx, []string{key}); err != nil {
-		return fmt.Errorf("delete %s: %w", key, err)
+		return fmt.Errorf("delete %s: %w", b.shown(key), err)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
 
@@ -94,27 +93,53 @@ func (f *files) close() {
 	}
 }
 
-// readIndexes joins and checks the indexes, and notes their checksums in x.
-func (f *files) readIndexes(m segment.Metadata, x *extras) ([]byte, indexesJSON, error) {
-	all := make([]byte, f.indexSize)
-	var at int64
-	var e [indexCount]*extent
+// readIndexes checks the indexes too.
+func (f *files) readIndexes(m segment.Metadata) (indexes [indexCount][]byte, err error) {
 	for kind, r := range f.indexes {
 		if r == nil {
 			continue
 		}
-		data := all[at : at+r.Size()]
-		_, err := io.ReadFull(r, data)
-		if err == nil {
-			err = segment.CheckIndex(m, segment.Index(kind), data)
+		indexes[kind] = make([]byte, r.Size())
+		if _, err = io.ReadFull(r, indexes[kind]); err == nil {
+			err = segment.CheckIndex(m, segment.Index(kind), indexes[kind])
 		}
 		if err != nil {
-			return nil, indexesJSON{}, rotten(f.names[kind], err)
+			return indexes, rotten(f.names[kind], err)
 		}
-		e[kind], x.IndexCRCs[kind] = &extent{Position: at, Size: r.Size()}, crc32.Checksum(data, castagnoli)
-		at += r.Size()
 	}
-	return all, indexesJSON{e[0], e[1], e[2], e[3], e[4]}, nil
+	return indexes, nil
+}
+
+// startsCompressed leaves a bad first batch to the check that follows.
+func (f *files) startsCompressed() bool {
+	header := make([]byte, segment.BatchHeaderSize)
+	n, _ := f.log.ReadAt(header, 0)
+	b, err := segment.ParseBatch(header[:n])
+	return err != nil || b.Compressed
+}
+
+// A checkedFile reads a log file in order, and checks its batches.
+type checkedFile struct {
+	file    *os.File
+	left    int64
+	checker *segment.Checker
+}
+
+func (r *checkedFile) done() bool { return r.left == 0 }
+
+func (r *checkedFile) read(p []byte) (int, error) {
+	p = p[:min(int64(len(p)), r.left)]
+	_, err := io.ReadFull(r.file, p)
+	if err == nil {
+		_, err = r.checker.Write(p)
+	}
+	if r.left -= int64(len(p)); err == nil && r.left == 0 {
+		err = r.checker.Close()
+	}
+	if err != nil {
+		return 0, rotten(r.file.Name(), err)
+	}
+	return len(p), nil
 }
 
 func rotten(name string, err error) error {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"time"
 )
 
 // ErrNoObject means that the store answered, and the object is not there.
@@ -38,8 +39,23 @@ type Store interface {
 	Get(ctx context.Context, key string, off, n int64) (io.ReadCloser, error)
 	// Delete removes objects. It succeeds for those that are not there.
 	Delete(ctx context.Context, keys []string) error
-	// List yields the keys that start with prefix, in no order, or ends with an error.
-	List(ctx context.Context, prefix string) iter.Seq2[string, error]
+	// Copy copies an object inside the store.
+	Copy(ctx context.Context, from, to string) error
+	// List yields the objects whose keys start with prefix and follow after, or
+	// ends with an error. Those of one folder come in the order of their bytes.
+	List(ctx context.Context, prefix, after string) iter.Seq2[Object, error]
+	// Folders yields the starts of keys, up to and with the first "/" after
+	// prefix, or ends with an error. Some may have become empty.
+	Folders(ctx context.Context, prefix string) iter.Seq2[string, error]
+	// Uploads yields the open multipart uploads, or ends with an error.
+	Uploads(ctx context.Context) iter.Seq2[Object, error]
+}
+
+// An Object is an entry of a listing.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time // zero if the store does not say
 }
 
 // A Body is the content of one request. Reading it is subject to the upload

@@ -22,9 +22,11 @@ const BatchHeaderSize = 61
 //	12      leader epoch                    CRC-32 of the bytes from 16
 //	16      magic                           magic
 //	17      CRC-32C of the bytes from 21    attributes; at 18, magic 1's timestamp
+//	21      attributes
 //	23      last offset, less the first
 //	27      first timestamp
 //	35      greatest timestamp
+//	43      producer id, and its epoch
 const (
 	lengthEnd = 12
 	magicAt   = 16
@@ -43,6 +45,11 @@ type Batch struct {
 	FirstTimestamp int64 // -1 if the batch has none
 	MaxTimestamp   int64 // likewise
 	LeaderEpoch    int32 // likewise
+	Producer       int64 // likewise
+	ProducerEpoch  int16
+	Compressed     bool
+	Transactional  bool
+	Control        bool // it holds a transaction's marker
 
 	crc      uint32
 	crcFrom  int
@@ -65,20 +72,24 @@ func ParseBatch(p []byte) (Batch, error) {
 	be := binary.BigEndian
 	offset := int64(be.Uint64(p))
 	b := Batch{
-		FirstOffset: offset, LastOffset: offset, FirstTimestamp: -1, MaxTimestamp: -1, LeaderEpoch: -1,
+		FirstOffset: offset, LastOffset: offset, FirstTimestamp: -1, MaxTimestamp: -1, LeaderEpoch: -1, Producer: -1,
 		Size: lengthEnd + int64(int32(be.Uint32(p[8:]))),
 		crc:  be.Uint32(p[12:]), crcFrom: magicAt, crcTable: crc32.IEEETable,
 	}
+	const codecBits, transactionalBit, controlBit = 7, 16, 32
 	switch p[magicAt] {
 	case 0:
+		b.Compressed = p[17]&codecBits != 0
 	case 1:
+		b.Compressed = p[17]&codecBits != 0
 		b.FirstTimestamp = int64(be.Uint64(p[18:]))
 		b.MaxTimestamp = b.FirstTimestamp
 	case 2:
 		b.crc, b.crcFrom, b.crcTable = be.Uint32(p[17:]), 21, castagnoli
 		b.LastOffset += int64(int32(be.Uint32(p[23:])))
 		b.FirstTimestamp, b.MaxTimestamp = int64(be.Uint64(p[27:])), int64(be.Uint64(p[35:]))
-		b.LeaderEpoch = int32(be.Uint32(p[12:]))
+		b.LeaderEpoch, b.Producer, b.ProducerEpoch = int32(be.Uint32(p[12:])), int64(be.Uint64(p[43:])), int16(be.Uint16(p[51:]))
+		b.Compressed, b.Transactional, b.Control = p[22]&codecBits != 0, p[22]&transactionalBit != 0, p[22]&controlBit != 0
 	default:
 		return Batch{}, fmt.Errorf("%w: a batch has the unknown magic %d", ErrCorrupt, p[magicAt])
 	}
@@ -86,4 +97,11 @@ func ParseBatch(p []byte) (Batch, error) {
 		return Batch{}, fmt.Errorf("%w: the batch at offset %d has an impossible length", ErrCorrupt, offset)
 	}
 	return b, nil
+}
+
+// SetLeaderEpoch overwrites that of the batch at the start of p. It lies outside the CRC.
+func SetLeaderEpoch(p []byte, epoch int32) {
+	if p[magicAt] >= 2 {
+		binary.BigEndian.PutUint32(p[lengthEnd:], uint32(epoch))
+	}
 }

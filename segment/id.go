@@ -5,6 +5,7 @@ package segment
 import (
 	"encoding/base64"
 	"fmt"
+	"regexp"
 )
 
 // A UUID is a topic id or a segment id. Its text form is Kafka's: 22
@@ -43,3 +44,13 @@ type ID struct {
 }
 
 func (id ID) String() string { return fmt.Sprintf("segment %s of %s", id.UUID, id.Partition) }
+
+var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+// CheckTopicName reports a name that Kafka would refuse.
+func CheckTopicName(name string) error {
+	if !topicName.MatchString(name) || name == "." || name == ".." {
+		return fmt.Errorf("%.60q is not a topic's name; use up to 249 letters, digits, dots, underscores and hyphens", name)
+	}
+	return nil
+}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"iter"
 	"sort"
 )
 
@@ -83,24 +82,4 @@ func FloorOffset(m Metadata, timeIndex []byte, timestamp int64) int64 {
 		return m.StartOffset
 	}
 	return m.StartOffset + int64(be.Uint32(timeIndex[(after-1)*timeEntrySize+8:]))
-}
-
-// An Aborted is an entry of a transaction index.
-type Aborted struct {
-	Producer    int64
-	First, Last int64  // Last is the offset of the abort marker
-	Stable      int64  // the last stable offset once it was aborted
-	Entry       []byte // as it is stored
-}
-
-// AbortedIn yields the whole entries of a transaction index.
-func AbortedIn(index []byte) iter.Seq[Aborted] {
-	return func(yield func(Aborted) bool) {
-		for ; len(index) >= txnEntrySize; index = index[txnEntrySize:] {
-			field := func(at int) int64 { return int64(binary.BigEndian.Uint64(index[at:])) }
-			if !yield(Aborted{field(2), field(10), field(18), field(26), index[:txnEntrySize]}) {
-				return
-			}
-		}
-	}
 }

@@ -9,16 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/lab"
-	"github.com/tierd/tierd/segment"
 )
-
-const benchPrefix = "bench-"
 
 // A subject is one broker, with one way of tiering or with none.
 type subject struct {
@@ -28,13 +22,69 @@ type subject struct {
 
 	cluster *lab.Cluster
 	broker  *lab.Broker
+	usual   lab.Settings // of the broker
 	client  *kgo.Client
 	store   shaper
-	topics  int
+	serial  int
+	topics  []string
+
+	warming bool
 	results map[string][]float64 // by row
 }
 
-func (s *subject) record(row string, value float64) { s.results[row] = append(s.results[row], value) }
+func (s *subject) record(row string, value float64) {
+	if !s.warming {
+		s.results[row] = append(s.results[row], value)
+	}
+}
+
+// start returns what stops the subject, also with an error.
+func (s *subject) start(ctx context.Context, store lab.Store, dir string) (stop func(), err error) {
+	proxy := lab.NewProxy(store.Endpoint())
+	proxy.SetFault(s.store.serve)
+	proxy.Start()
+	stop = func() {
+		if s.client != nil {
+			s.client.Close()
+		}
+		if s.cluster != nil {
+			s.cluster.Kill()
+		}
+		proxy.Close()
+	}
+	bucket, err := lab.NewBucket(ctx, store.Endpoint(), strings.ToLower(s.name))
+	if err != nil {
+		return stop, err
+	}
+	o := s.options
+	o.Dir, o.FullSpeed, o.Settings = dir, true, o.Settings.With(lab.Storage(proxy.URL, bucket.Name))
+	if s.cluster, err = lab.NewCluster(ctx, o); err != nil {
+		return stop, err
+	}
+	s.broker, s.results = s.cluster.Brokers[0], map[string][]float64{}
+	s.usual = s.broker.Settings
+	if s.client, err = s.cluster.Client(); err != nil {
+		return stop, err
+	}
+	return stop, errors.Join(os.MkdirAll(s.broker.CacheDir(), 0o700), s.cluster.Start(ctx))
+}
+
+// restartWith changes the usual settings until the next restart.
+func (s *subject) restartWith(ctx context.Context, settings lab.Settings) (err error) {
+	s.notePeak()
+	s.client.Close()
+	if s.broker.Stop(); s.broker.Sidecar != nil {
+		s.broker.Sidecar.Stop()
+	}
+	s.broker.Settings = s.usual.With(settings)
+	if s.client, err = s.cluster.Client(); err != nil {
+		return err
+	}
+	if err := s.broker.Start(ctx); err != nil {
+		return err
+	}
+	return lab.Poll(ctx, time.Minute, s.client.Ping)
+}
 
 // cpu returns the seconds that the broker and its daemon have used. It needs Linux.
 func (s *subject) cpu() (seconds float64) {
@@ -50,107 +100,19 @@ func (s *subject) cpu() (seconds float64) {
 	return seconds
 }
 
-// peakMemory returns the most MiB that the daemon has had resident.
-func (s *subject) peakMemory() (float64, bool) {
+// notePeak returns the most MiB that the daemon has had resident since the last call.
+func (s *subject) notePeak() float64 {
 	daemon, _ := s.broker.Daemon()
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", daemon))
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
 	var kib float64
-	_, err := fmt.Sscan(rest, &kib)
-	return kib / 1024, err == nil
-}
-
-// A topic is one partition. Its closed segments hold size bytes, and the offsets before end.
-type topic struct {
-	name      string
-	id        kadm.TopicID
-	bases     []int64
-	end, size int64
-}
-
-// fill writes a backlog of closed segments, which are not yet tiered.
-func (s *subject) fill(ctx context.Context, segments, segmentBytes int64) (t topic, err error) {
-	s.topics++
-	t.name = fmt.Sprint(benchPrefix, s.topics)
-	if t.id, err = lab.CreateTopic(ctx, s.client, t.name, 1, s.cluster.Tiered().With(lab.Untiered, lab.Settings{"segment.bytes": fmt.Sprint(segmentBytes)})); err != nil {
-		return t, err
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		return 0
 	}
-	if err := lab.Produce(ctx, s.client, t.name, 0, segments*segmentBytes/lab.RecordSize, nil); err != nil {
-		return t, err
-	}
-	files := s.broker.LocalSegments(t.name, 0)
-	for i, file := range files {
-		info, err := os.Stat(file)
-		if err != nil {
-			return t, err
-		}
-		if t.end, _ = strconv.ParseInt(strings.TrimSuffix(info.Name(), ".log"), 10, 64); i < len(files)-1 {
-			t.bases, t.size = append(t.bases, t.end), t.size+info.Size()
-		}
-	}
-	return t, nil
-}
-
-// tier returns how long the upload took from its first request, and its CPU seconds.
-func (s *subject) tier(ctx context.Context, t topic) (took time.Duration, cpu float64, err error) {
-	if !s.tiers {
-		return 0, 0, nil
-	}
-	s.store.firstWrite.Store(nil)
-	goal, before := s.store.manifests.Load()+int64(len(t.bases)), s.cpu()
-	if err := lab.Alter(ctx, s.client, t.name, lab.Settings{"local.retention.bytes": "1", "remote.storage.enable": s.cluster.Tiered()["remote.storage.enable"]}); err != nil {
-		return 0, 0, err
-	}
-	for s.store.manifests.Load() < goal {
-		if time.Sleep(5 * time.Millisecond); ctx.Err() != nil {
-			return 0, 0, fmt.Errorf("the upload did not end: %w", ctx.Err())
-		}
-	}
-	took, cpu = time.Since(*s.store.firstWrite.Load()), s.cpu()-before
-	return took, cpu, lab.Poll(ctx, time.Minute, func(context.Context) error {
-		if len(s.broker.LocalSegments(t.name, 0)) > 1 {
-			return errors.New("the local segments stay")
-		}
-		return nil
-	})
-}
-
-// fetch asks for 1 MiB, as a consumer does by default, until it gets records. It returns the next offset.
-func (s *subject) fetch(ctx context.Context, t topic, offset int64) (int64, error) {
-	p := kmsg.NewFetchRequestTopicPartition()
-	p.FetchOffset, p.PartitionMaxBytes = offset, 1<<20
-	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes, req.MaxWaitMillis, req.MinBytes = 50<<20, 500, 1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: t.name, TopicID: t.id, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	for next := offset; ; {
-		resp, err := req.RequestWith(ctx, s.client.SeedBrokers()[0])
-		if err != nil {
-			return 0, err
-		}
-		answer := resp.Topics[0].Partitions[0]
-		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil && !kerr.IsRetriable(err) {
-			return 0, fmt.Errorf("fetch %s at offset %d: %w", t.name, offset, err)
-		}
-		for data := answer.RecordBatches; ; {
-			b, err := segment.ParseBatch(data)
-			if err != nil || b.Size > int64(len(data)) { // the broker cuts the last
-				break
-			}
-			next, data = b.LastOffset+1, data[b.Size:]
-		}
-		if next > offset {
-			return next, nil
-		}
-	}
-}
-
-// scan reads the closed segments in order, and returns the MB per second.
-func (s *subject) scan(ctx context.Context, t topic) (speed float64, err error) {
-	began := time.Now()
-	for offset := int64(0); offset < t.end && err == nil; {
-		offset, err = s.fetch(ctx, t, offset)
-	}
-	return float64(t.size) / 1e6 / time.Since(began).Seconds(), err
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", daemon), []byte("5"), 0) // if that fails, the peak only stays higher
+	before, _ := s.median(daemonMemory)
+	s.results[daemonMemory] = []float64{max(before, kib/1024)}
+	return kib / 1024
 }
 
 // settle waits for downloads that outlive their read.
@@ -160,11 +122,4 @@ func (s *subject) settle() {
 			quiet = 0
 		}
 	}
-}
-
-func (s *subject) drop(ctx context.Context, t topic) error {
-	_, err := kadm.NewClient(s.client).DeleteTopic(ctx, t.name)
-	s.client.PurgeTopicsFromClient(t.name)
-	time.Sleep(time.Second) // the deletes should not run beside the next measurement
-	return err
 }

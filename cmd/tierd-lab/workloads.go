@@ -3,45 +3,31 @@ package main
 import (
 	"context"
 	"math/rand/v2"
-	"time"
 
 	"github.com/tierd/tierd/internal/lab"
 )
 
-// The rows of the table, in order.
-const (
-	uploadSpeed  = "Upload of a backlog of 4 large segments, MB/s"
-	uploadCPU    = "CPU of broker and daemon for it, s/GB"
-	coldSpeed    = "Cold read of it, MB/s"
-	coldCPU      = "CPU for that, s/GB"
-	coldGets     = "GETs for that, per GB"
-	cachedSpeed  = "Cached read, MB/s"
-	smallSpeed   = "Cold read of 1 MiB segments, MB/s"
-	seekTime     = "Cold seek to the first record, ms"
-	seekBytes    = "Downloaded per seek in 16 MiB segments, MB"
-	restartShare = "Downloaded again after a restart, %"
-	daemonMemory = "Daemon's peak resident memory, MiB"
-)
+// A workload makes topics of about mb MiB, or of a fixed multiple of that, and measures them.
+type workload func(s *subject, ctx context.Context, mb int64) error
 
-var rows = []string{uploadSpeed, uploadCPU, coldSpeed, coldCPU, coldGets, cachedSpeed, smallSpeed, seekTime, seekBytes, restartShare, daemonMemory}
+func (b *bench) main(ctx context.Context) error {
+	return b.repeat(ctx, b.all(), (*subject).backlog, (*subject).smallSegments, (*subject).seeks)
+}
 
-// A workload makes a topic of about mb MiB, or a fixed part of that, and measures it.
-type workload func(s *subject, ctx context.Context, mb int64) (topic, error)
-
-func (s *subject) backlog(ctx context.Context, mb int64) (topic, error) {
+func (s *subject) backlog(ctx context.Context, mb int64) error {
 	t, err := s.fill(ctx, 4, mb<<20/4)
 	if err != nil {
-		return t, err
+		return err
 	}
 	gb := float64(t.size) / 1e9
 	took, cpu, err := s.tier(ctx, t)
 	if err != nil {
-		return t, err
+		return err
 	}
 	gets, before := s.store.gets.Load(), s.cpu()
-	speed, err := s.scan(ctx, t)
+	speed, err := scan(ctx, s.connection(), t)
 	if err != nil {
-		return t, err
+		return err
 	}
 	s.record(coldSpeed, speed)
 	s.record(coldCPU, (s.cpu()-before)/gb)
@@ -50,73 +36,104 @@ func (s *subject) backlog(ctx context.Context, mb int64) (topic, error) {
 		s.record(uploadCPU, cpu/gb)
 		s.record(coldGets, float64(s.store.gets.Load()-gets)/gb)
 	}
-	speed, err = s.scan(ctx, t)
+	speed, err = scan(ctx, s.connection(), t)
 	s.record(cachedSpeed, speed)
-	return t, err
+	return err
 }
 
-func (s *subject) tiered(ctx context.Context, segments, segmentBytes int64) (topic, error) {
-	t, err := s.fill(ctx, segments, segmentBytes)
-	if err == nil {
-		_, _, err = s.tier(ctx, t)
-	}
-	return t, err
-}
-
-func (s *subject) smallSegments(ctx context.Context, mb int64) (topic, error) {
-	t, err := s.tiered(ctx, mb/16, 1<<20)
+func (s *subject) smallSegments(ctx context.Context, mb int64) error {
+	topics, err := s.tiered(ctx, 1, mb/16, 1<<20)
 	if err != nil {
-		return t, err
+		return err
 	}
-	speed, err := s.scan(ctx, t)
+	speed, err := scan(ctx, s.connection(), topics[0])
 	s.record(smallSpeed, speed)
-	return t, err
+	return err
 }
 
-// seeks goes once to a random offset of each segment, last first, so that none is read ahead.
-func (s *subject) seeks(ctx context.Context, mb int64) (topic, error) {
-	t, err := s.tiered(ctx, max(1, mb/128), 16<<20)
+func (s *subject) seeks(ctx context.Context, mb int64) error {
+	topics, err := s.tiered(ctx, 1, max(1, mb/128), 16<<20)
 	if err != nil {
-		return t, err
-	}
-	random, before := rand.New(rand.NewPCG(uint64(s.topics), 0)), s.store.downloaded.Load()
-	for i, end := len(t.bases)-1, t.end; i >= 0; i, end = i-1, t.bases[i] {
-		began := time.Now()
-		if _, err := s.fetch(ctx, t, t.bases[i]+random.Int64N(end-t.bases[i])); err != nil {
-			return t, err
-		}
-		s.record(seekTime, time.Since(began).Seconds()*1000)
-		s.settle()
-	}
-	if s.tiers {
-		s.record(seekBytes, float64(s.store.downloaded.Load()-before)/1e6/float64(len(t.bases)))
-	}
-	return t, nil
-}
-
-// restart comes last: it leaves the JVM cold.
-func (s *subject) restart(ctx context.Context, mb int64) (topic, error) {
-	t, err := s.tiered(ctx, 2, mb<<20/16)
-	if err == nil {
-		_, err = s.scan(ctx, t)
-	}
-	if err != nil || !s.tiers {
-		return t, err
-	}
-	if peak, ok := s.peakMemory(); ok {
-		s.record(daemonMemory, peak)
-	}
-	if s.broker.Stop(); s.broker.Sidecar != nil {
-		s.broker.Sidecar.Stop()
-	}
-	if err := s.broker.Start(ctx); err != nil {
-		return t, err
+		return err
 	}
 	before := s.store.downloaded.Load()
-	err = lab.Poll(ctx, time.Minute, func(ctx context.Context) error { // the old connection is dead
-		_, err := s.scan(ctx, t)
+	if err = s.seekEach(ctx, topics[0], seekTime, s.settle); s.tiers {
+		s.record(seekBytes, float64(s.store.downloaded.Load()-before)/1e6/float64(len(topics[0].bases)))
+	}
+	return err
+}
+
+// seekEach goes once to a random offset of each segment, last first, so that none is read ahead.
+func (s *subject) seekEach(ctx context.Context, t topic, row string, between func()) error {
+	random := rand.New(rand.NewPCG(uint64(s.serial), 0))
+	for i, end := len(t.bases)-1, t.end; i >= 0; i, end = i-1, t.bases[i] {
+		ms, err := fetch(ctx, s.connection(), &place{topic: t, offset: t.bases[i] + random.Int64N(end-t.bases[i])})
+		if err != nil {
+			return err
+		}
+		s.record(row, ms)
+		between()
+	}
+	return nil
+}
+
+func (b *bench) tenfold(ctx context.Context) error {
+	measure := func(row string, segments int64) workload {
+		return func(s *subject, ctx context.Context, mb int64) error {
+			s.notePeak()
+			topics, err := s.tiered(ctx, 1, segments, mb<<20/4)
+			if err == nil {
+				_, err = scan(ctx, s.connection(), topics[0])
+			}
+			s.record(row, s.notePeak())
+			return err
+		}
+	}
+	return round(ctx, present(b.plugin), b.mb, measure(onefoldMemory, 4), measure(tenfoldMemory, 40))
+}
+
+func (b *bench) restart(ctx context.Context) error {
+	return round(ctx, present(b.plugin, b.offload, b.peer), b.mb, func(s *subject, ctx context.Context, mb int64) error {
+		topics, err := s.tiered(ctx, 1, 2, mb<<20/16)
+		if err == nil {
+			_, err = scan(ctx, s.connection(), topics[0])
+		}
+		if err == nil {
+			err = s.restartWith(ctx, nil)
+		}
+		if err != nil {
+			return err
+		}
+		before := s.store.downloaded.Load()
+		_, err = scan(ctx, s.connection(), topics[0])
+		s.record(restartShare, float64(s.store.downloaded.Load()-before)/float64(topics[0].size)*100)
 		return err
 	})
-	s.record(restartShare, float64(s.store.downloaded.Load()-before)/float64(t.size)*100)
-	return t, err
+}
+
+func (b *bench) codecs(ctx context.Context) error {
+	keys, err := lab.Encryption(b.dir, "bench")
+	if err != nil {
+		return err
+	}
+	subjects := present(b.plugin, b.peer)
+	for _, s := range subjects {
+		if err := s.restartWith(ctx, keys.With(lab.Compression)); err != nil {
+			return err
+		}
+	}
+	return b.repeat(ctx, subjects, func(s *subject, ctx context.Context, mb int64) error {
+		t, err := s.fill(ctx, 2, mb<<20/4)
+		if err != nil {
+			return err
+		}
+		took, _, err := s.tier(ctx, t)
+		if err != nil {
+			return err
+		}
+		speed, err := scan(ctx, s.connection(), t)
+		s.record(codecUpload, float64(t.size)/1e6/took.Seconds())
+		s.record(codecCold, speed)
+		return err
+	})
 }

@@ -70,8 +70,13 @@ func (c contract) ranges(t *testing.T) {
 	c.expect(t, key, 990, 20, data[990:], nil)
 	c.expect(t, key, 1000, 1, nil, io.ErrUnexpectedEOF)
 	c.expect(t, "empty", 0, -1, nil, nil)
+	must(t, c.Copy(t.Context(), key, key+"-copy"))
 	must(t, c.Delete(t.Context(), []string{key}))
 	c.expect(t, key, 0, -1, nil, rsm.ErrNoObject)
+	c.expect(t, key+"-copy", 0, -1, data, nil)
+	if c.Copy(t.Context(), key, "nothing") == nil {
+		t.Error("a missing object was copied")
+	}
 }
 
 func (c contract) wrongDigest(t *testing.T) {
@@ -120,6 +125,14 @@ func (c contract) abort(t *testing.T) {
 			t.Error("an aborted upload took a part")
 		}
 	}
+	var open []string
+	for o, err := range c.Uploads(t.Context()) {
+		must(t, err)
+		open = append(open, o.Key)
+	}
+	if !slices.Contains(open, "aborted-not") || slices.Contains(open, "aborted") {
+		t.Errorf("the open uploads are %v", open)
+	}
 	must(t, c.Complete(t.Context(), "aborted-not", neighbour, tags))
 }
 
@@ -133,19 +146,28 @@ func (c contract) many(t *testing.T) {
 	}
 	must(t, g.Wait())
 	must(t, c.Put(t.Context(), "many-not/0", Body([]byte{1})))
-	list := func() (got []string) {
-		for key, err := range c.List(t.Context(), "many/") {
-			must(t, err)
-			got = append(got, key)
+	list := func(after string) (got []string) {
+		for o, err := range c.List(t.Context(), "many/", after) {
+			if must(t, err); o.Size == 1 {
+				got = append(got, o.Key)
+			}
 		}
-		return slices.Sorted(slices.Values(got))
+		return got
 	}
-	if got := list(); !slices.Equal(got, keys) {
-		t.Errorf("listed %d keys, want %d", len(got), len(keys))
+	if got, tail := list(""), list("many/099"); !slices.Equal(got, keys) || !slices.Equal(tail, keys[990:]) {
+		t.Errorf("listed %d keys, want %d, and the tail %v", len(got), len(keys), tail)
+	}
+	var folders []string
+	for folder, err := range c.Folders(t.Context(), "man") {
+		must(t, err)
+		folders = append(folders, folder)
+	}
+	if slices.Sort(folders); !slices.Equal(folders, []string{"many-not/", "many/"}) {
+		t.Errorf("the folders are %v", folders)
 	}
 	must(t, c.Delete(t.Context(), keys))
 	must(t, c.Delete(t.Context(), keys[:2]))
-	if got := list(); len(got) > 0 {
+	if got := list(""); len(got) > 0 {
 		t.Errorf("%d keys are left", len(got))
 	}
 }

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"context"
 	"encoding/binary"
 	"hash/crc32"
 	"os"
@@ -66,4 +67,10 @@ func NewSegment(t testing.TB, start, end int64) Segment {
 		LeaderEpochs:     []byte("0\n1\n0 0\n"), ClusterID: "cluster",
 	}
 	return s
+}
+
+// Upload stores s in bucket.
+func (s Segment) Upload(ctx context.Context, bucket *rsm.Bucket) error {
+	_, err := bucket.Upload(ctx, s.Metadata, s.Source)
+	return err
 }

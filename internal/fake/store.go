@@ -197,22 +197,70 @@ func (s *Store) Delete(ctx context.Context, keys []string) error {
 	})
 }
 
-// List implements [rsm.Store].
-func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		var keys []string
-		err := s.call(ctx, "List "+prefix, func() error {
-			keys = slices.Collect(maps.Keys(s.objects))
-			return nil
-		})
-		if err != nil {
-			yield("", err)
+// Copy implements [rsm.Store].
+func (s *Store) Copy(ctx context.Context, from, to string) error {
+	return s.call(ctx, "Copy "+from+" "+to, func() error {
+		data, ok := s.objects[from]
+		if !ok {
+			return rsm.ErrNoObject
+		}
+		s.objects[to] = bytes.Clone(data)
+		return nil
+	})
+}
+
+// listing yields what find returns under the lock. Its objects have no time.
+func (s *Store) listing(ctx context.Context, call string, find func() []rsm.Object) iter.Seq2[rsm.Object, error] {
+	return func(yield func(rsm.Object, error) bool) {
+		var found []rsm.Object
+		if err := s.call(ctx, call, func() error { found = find(); return nil }); err != nil {
+			yield(rsm.Object{}, err)
 			return
 		}
-		for _, key := range keys {
-			if strings.HasPrefix(key, prefix) && !yield(key, nil) {
+		slices.SortFunc(found, func(a, b rsm.Object) int { return strings.Compare(a.Key, b.Key) })
+		for _, o := range found {
+			if !yield(o, nil) {
 				return
 			}
 		}
 	}
+}
+
+// List implements [rsm.Store].
+func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Object, error] {
+	return s.listing(ctx, "List "+prefix, func() (found []rsm.Object) {
+		for key, data := range s.objects {
+			if strings.HasPrefix(key, prefix) && key > after {
+				found = append(found, rsm.Object{Key: key, Size: int64(len(data))})
+			}
+		}
+		return found
+	})
+}
+
+// Folders implements [rsm.Store].
+func (s *Store) Folders(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		var last string
+		for o, err := range s.List(ctx, prefix, "") {
+			name, _, nested := strings.Cut(strings.TrimPrefix(o.Key, prefix), "/")
+			if folder := prefix + name + "/"; err != nil || nested && folder != last {
+				if last = folder; !yield(folder, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Uploads implements [rsm.Store].
+func (s *Store) Uploads(ctx context.Context) iter.Seq2[rsm.Object, error] {
+	return s.listing(ctx, "Uploads", func() (found []rsm.Object) {
+		for key, uploads := range s.uploads {
+			if len(uploads) > 0 {
+				found = append(found, rsm.Object{Key: key})
+			}
+		}
+		return found
+	})
 }

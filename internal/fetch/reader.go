@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/rsm"
@@ -21,35 +22,55 @@ const blockSize = rsm.BlockSize
 
 var _ [blockSize]byte = [chunkcache.BlockSize]byte{}
 
+const (
+	parallelOpens = 32
+	// fetchBytes is what a consumer asks of one partition by default.
+	fetchBytes = 1 << 20
+)
+
 // Options configure a [Reader].
 type Options struct {
 	// ReadAhead is the most bytes fetched ahead of one sequential reader.
 	ReadAhead int64
 	// IndexMemory bounds the manifests and indexes that are kept.
 	IndexMemory int64
-	// Following returns the finished segment after m, if it knows one. It must
-	// not wait. If it is nil, read-ahead stops at the end of a segment.
-	Following func(m segment.Metadata) (segment.Metadata, bool)
+	// Observe, if set, is told how each read of m ended, and whether it waited for the store.
+	Observe func(m segment.Metadata, missed bool, err error)
 }
 
 // A Reader is safe for concurrent use.
 type Reader struct {
+	bucket   *rsm.Bucket
 	cache    *chunkcache.Cache
-	segments *openSegments
+	observe  func(segment.Metadata, bool, error)
+	segments *memo[segment.ID, *rsm.Segment]
+	units    *memo[unitKey, []byte]
 	ahead    *readAhead
 	stop     func()
+
+	transformed atomic.Bool // the last segment that was opened is
 }
 
 // New returns a Reader, which must be closed before cache is.
 func New(bucket *rsm.Bucket, cache *chunkcache.Cache, o Options) *Reader {
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Reader{cache: cache, segments: newOpenSegments(ctx, bucket, o.IndexMemory)}
-	r.ahead = newReadAhead(r, o)
+	r := &Reader{
+		bucket: bucket, cache: cache, observe: o.Observe,
+		segments: newMemo[segment.ID](ctx, o.IndexMemory, parallelOpens, (*rsm.Segment).Memory),
+		units:    newMemo[unitKey](ctx, unitMemory, parallelUnits, func(unit []byte) int64 { return int64(len(unit)) }),
+	}
+	if r.observe == nil {
+		r.observe = func(segment.Metadata, bool, error) {}
+	}
+	listing := newListing(ctx, bucket)
+	r.ahead = newReadAhead(r, o.ReadAhead, listing)
 	var wg sync.WaitGroup
 	wg.Go(func() { r.ahead.run(ctx) })
 	r.stop = func() {
 		cancel()
 		wg.Wait()
+		_ = listing.busy.Wait() // they return no errors
+		r.units.wait()
 		r.segments.wait()
 	}
 	return r
@@ -58,48 +79,105 @@ func New(bucket *rsm.Bucket, cache *chunkcache.Cache, o Options) *Reader {
 // Close ends the work in the background, and waits for it.
 func (r *Reader) Close() { r.stop() }
 
+// Follow tells read-ahead how to learn the finished segment after m, with no
+// wait. Until it is called, the bucket is listed for that.
+func (r *Reader) Follow(following func(m segment.Metadata) (segment.Metadata, bool)) {
+	r.ahead.following.Store(&following)
+}
+
+func (r *Reader) beginOpen(m segment.Metadata, then func()) *loading[*rsm.Segment] {
+	return r.segments.begin(m.ID, func(ctx context.Context) (*rsm.Segment, error) {
+		s, err := r.bucket.Open(ctx, m)
+		if err == nil {
+			r.transformed.Store(s.Transformed())
+		}
+		return s, err
+	}, then)
+}
+
+// Open returns m with its manifest and indexes.
+func (r *Reader) Open(ctx context.Context, m segment.Metadata) (*rsm.Segment, error) {
+	s, err := r.beginOpen(m, nil).await(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = fmt.Errorf("wait for the manifest and indexes of %s: %w", m.ID, err)
+		}
+		r.observe(m, true, err)
+	}
+	return s, err
+}
+
 // Index returns one verified index of m, or [rsm.ErrNoIndex].
 func (r *Reader) Index(ctx context.Context, m segment.Metadata, kind segment.Index) ([]byte, error) {
-	s, err := r.segments.get(ctx, m)
+	s, err := r.Open(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	return s.Index(kind)
 }
 
+// Expect says that offset is about to be read. If m's index is not here yet, it
+// guesses the place from the offset, and downloads both side by side. It never waits.
+func (r *Reader) Expect(m segment.Metadata, offset int64) {
+	opening := r.beginOpen(m, nil)
+	// One who comes to a segment's start from before it is either read ahead of,
+	// or is Kafka 3.9 looking through every later segment for aborted transactions.
+	if opening.ready() || r.transformed.Load() || offset <= m.StartOffset && r.ahead.knows(m.ID.Partition) {
+		return
+	}
+	guess := int64(float64(m.Size) * float64(offset-m.StartOffset) / float64(m.EndOffset-m.StartOffset+1))
+	r.cache.Prefetch(chunkcache.Object{
+		Name: cacheName(m.ID, false), Size: m.Size,
+		Download: func(ctx context.Context, first, end int, use func([]byte) error) error {
+			return r.bucket.ReadLogEarly(ctx, m, func() (*rsm.Segment, error) { return opening.await(ctx) }, first, end, use)
+		},
+	}, int((guess-blockSize/2)/blockSize), int((guess+fetchBytes+blockSize/2)/blockSize)+1)
+}
+
 // Read returns verified bytes of m's log from position on: at least want of
 // them, unless the log ends first. It uses buf's room. The first read of a
 // stream must be at the start of a batch, and each later one where the last ended.
-func (r *Reader) Read(ctx context.Context, buf []byte, m segment.Metadata, position int64, want int) ([]byte, error) {
+func (r *Reader) Read(ctx context.Context, buf []byte, m segment.Metadata, position int64, want int) (data []byte, err error) {
 	if position < 0 || position > m.Size {
 		return nil, fmt.Errorf("byte %d is outside %s, which has %d bytes", position, m.ID, m.Size)
 	}
-	s, err := r.segments.get(ctx, m)
-	if err != nil {
+	s, err := r.Open(ctx, m)
+	if err != nil || position >= s.End {
 		return nil, err
 	}
-	w := window{cache: r.cache, object: objectOf(s, m), buf: buf[:0], start: position - position%blockSize}
-	r.ahead.note(m, position)
-	if s.Checksummed() {
-		if err := w.extend(ctx, min(position+int64(max(want, 1)), m.Size)); err != nil {
+	w := r.newWindow(s, buf, position)
+	defer func() { r.observe(m, w.missed, err) }()
+	end := min(position+int64(max(want, 1)), s.End)
+	if s.Checksummed && !s.Restored {
+		if err := w.extend(ctx, end); err != nil {
 			return nil, err
 		}
 		return w.from(position), nil
 	}
-	data, err := w.batches(ctx, m, position, want)
-	if errors.Is(err, segment.ErrCorrupt) {
-		// It may have been damaged on the way here, and then a new download is sound.
-		r.cache.Forget(w.object, int(w.start/blockSize), int((w.end()+blockSize-1)/blockSize))
-		err = fmt.Errorf("read %s: %w", s.LogKey(), err)
+	at := position
+	for at < end {
+		b, err := w.batch(ctx, at)
+		if err != nil {
+			return nil, err
+		}
+		at += b.Size
 	}
-	return data, err
+	return w.from(position)[:at-position], nil
 }
 
-func objectOf(s *rsm.Segment, m segment.Metadata) chunkcache.Object {
-	return chunkcache.Object{Name: s.LogKey(), Size: m.Size, Download: s.ReadLog}
+// cacheName keeps a wrong guess that a segment is plain apart from what is stored.
+func cacheName(id segment.ID, transformed bool) string {
+	if transformed {
+		return id.String() + ", as it is stored"
+	}
+	return id.String()
+}
+
+func objectOf(s *rsm.Segment) chunkcache.Object {
+	return chunkcache.Object{Name: cacheName(s.ID, s.Transformed()), Size: s.StoredSize, Download: s.ReadLog}
 }
 
 // IsDamage tells a read's error that needs an operator from one that may pass.
 func IsDamage(err error) bool {
-	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) || errors.Is(err, errors.ErrUnsupported)
+	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) || errors.Is(err, rsm.ErrNoKey) || errors.Is(err, errors.ErrUnsupported)
 }

@@ -3,9 +3,12 @@ package fetch_test
 import (
 	"bytes"
 	"context"
+	"crypto/rsa"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -34,6 +37,8 @@ type rig struct {
 	*testing.T
 	*fetch.Reader
 	store    *fake.Store
+	bucket   *rsm.Bucket
+	cacheDir string
 	segments []fake.Segment
 
 	mu       sync.Mutex
@@ -41,14 +46,23 @@ type rig struct {
 	logBytes int64
 }
 
+type options struct {
+	bucket  rsm.Options
+	listing bool // no metadata manager says which segment follows
+}
+
 func inRig(t *testing.T, count, batches, cacheSize int64, test func(r *rig)) {
+	options{}.inRig(t, count, batches, cacheSize, test)
+}
+
+func (o options) inRig(t *testing.T, count, batches, cacheSize int64, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, store: fake.NewStore()}
-		bucket, err := rsm.New(r.store, rsm.Options{})
+		r := &rig{T: t, store: fake.NewStore(), cacheDir: t.TempDir()}
+		bucket, err := rsm.New(r.store, o.bucket)
 		must(t, err)
 		for i := range count {
 			s := fake.NewSegment(t, i*batches, (i+1)*batches-1)
-			must(t, bucket.Upload(t.Context(), s.Metadata, s.Source))
+			must(t, s.Upload(t.Context(), bucket))
 			r.segments = append(r.segments, s)
 		}
 		r.store.SetHook(func(_ context.Context, call string, do func() error) error {
@@ -61,16 +75,18 @@ func inRig(t *testing.T, count, batches, cacheSize int64, test func(r *rig)) {
 			time.Sleep(latency)
 			return do()
 		})
-		cache, err := chunkcache.Open(chunkcache.Options{Dir: t.TempDir(), Limit: cacheSize})
+		cache, err := chunkcache.Open(chunkcache.Options{Dir: r.cacheDir, Limit: cacheSize})
 		must(t, err)
 		defer cache.Close()
-		r.Reader = fetch.New(bucket, cache, fetch.Options{ReadAhead: 64 << 20, IndexMemory: 1 << 20,
-			Following: func(m segment.Metadata) (segment.Metadata, bool) {
+		r.Reader, r.bucket = fetch.New(bucket, cache, fetch.Options{ReadAhead: 64 << 20, IndexMemory: 1 << 20}), bucket
+		if !o.listing {
+			r.Follow(func(m segment.Metadata) (segment.Metadata, bool) {
 				if next := m.StartOffset/batches + 1; next < count {
 					return r.segments[next].Metadata, true
 				}
 				return segment.Metadata{}, false
-			}})
+			})
+		}
 		defer r.Close()
 		test(r)
 	})
@@ -125,6 +141,72 @@ func TestSeekTakesTwoRoundTripsAndOneChunk(t *testing.T) {
 			r.Errorf("%d GETs, with %d bytes of the log", r.gets, r.logBytes)
 		}
 	})
+}
+
+func TestExpectedSeekTakesOneRoundTrip(t *testing.T) {
+	for _, batch := range []int64{0, 20, 80, 199} { // 80 is near the end of a chunk
+		inRig(t, 1, 200, 1<<30, func(r *rig) {
+			began := time.Now()
+			r.Expect(r.segments[0].Metadata, batch)
+			_, err := r.fetch(r.segments[0], batch*fake.BatchSize)
+			took := time.Since(began)
+			if time.Sleep(time.Second); err != nil || took >= 2*latency || r.gets != 3 || r.logBytes > 2<<20 {
+				r.Errorf("batch %d: %v, %d GETs, and %d bytes of the log: %v", batch, took, r.gets, r.logBytes, err)
+			}
+		})
+	}
+}
+
+func TestReadAheadCrossesSegmentsWithNoMetadataManager(t *testing.T) {
+	options{listing: true}.inRig(t, 40, 20, 1<<30, func(r *rig) {
+		if trips, size := r.scan(); trips > 20 || r.logBytes != size { // with no read-ahead, 82
+			r.Errorf("%d round trips, and %d bytes of %d", trips, r.logBytes, size)
+		}
+	})
+}
+
+func TestManyReadersDownloadOnceThroughASmallCache(t *testing.T) {
+	const readers, batches = 6, 800
+	inRig(t, 2*readers, batches, readers*batches*fake.BatchSize/4, func(r *rig) {
+		r.Follow(func(segment.Metadata) (segment.Metadata, bool) { return segment.Metadata{}, false })
+		var positions [readers]int64
+		for positions[0] < batches*fake.BatchSize { // in step, as one consumer's partitions are
+			for i := range positions {
+				var err error
+				positions[i], err = r.fetch(r.segments[2*i], positions[i])
+				must(r.T, err)
+			}
+		}
+		if want := int64(readers * batches * fake.BatchSize); r.logBytes != want {
+			r.Errorf("downloaded %d bytes of %d", r.logBytes, want)
+		}
+	})
+}
+
+func TestTransformedSegments(t *testing.T) {
+	keys := map[string]*rsa.PrivateKey{"k": fake.KeyPair(0)}
+	for name, o := range map[string]rsm.Options{
+		"compressed": {Compression: rsm.CompressAll}, "encrypted": {KeyPair: "k", KeyPairs: keys, ChunkSize: 100_000},
+		"both": {Compression: rsm.CompressAll, KeyPair: "k", KeyPairs: keys},
+	} {
+		options{bucket: o}.inRig(t, 2, 200, 1<<30, func(r *rig) {
+			r.Expect(r.segments[1].Metadata, 350) // a wrong guess must do no harm
+			if at, err := r.Position(r.Context(), r.segments[1].Metadata, 350); err != nil || at != 150*fake.BatchSize {
+				r.Fatalf("%s: batch 350 is at byte %d: %v", name, at, err)
+			}
+			if trips, size := r.scan(); trips > 8 || r.logBytes > size+2<<20 {
+				r.Errorf("%s: %d round trips, and %d bytes for %d", name, trips, r.logBytes, size)
+			}
+			files, _ := filepath.Glob(filepath.Join(r.cacheDir, "*"))
+			readable := slices.ContainsFunc(files, func(file string) bool {
+				data, _ := os.ReadFile(file)
+				return bytes.Contains(data, r.segments[0].Log[1000:1032])
+			})
+			if readable != (o.KeyPair == "") { // noise does not compress
+				r.Errorf("%s: records can be read in the cache: %v", name, readable)
+			}
+		})
+	}
 }
 
 func TestScanIsReadAheadAndDownloadedOnce(t *testing.T) {

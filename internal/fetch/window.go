@@ -5,59 +5,100 @@ import (
 	"fmt"
 
 	"github.com/tierd/tierd/chunkcache"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
-// maxBatchSize bounds the memory for checking one batch of a segment that has
-// no checksums of ours. It is the most that a broker accepts by default in one
-// request (socket.request.max.bytes).
+// maxBatchSize bounds the memory for one batch. It is the most that a broker
+// accepts by default in one request (socket.request.max.bytes).
 const maxBatchSize = 100 << 20
 
-// A window is neighbouring blocks of a log, in memory.
+// A window is a stretch of a log, in memory.
 type window struct {
-	cache  *chunkcache.Cache
-	object chunkcache.Object
-	start  int64 // of buf in the log; the start of a block
-	buf    []byte
+	reader  *Reader
+	segment *rsm.Segment
+	object  chunkcache.Object
+	start   int64 // of buf in the log
+	buf     []byte
+
+	checker    *segment.Checker // nil if the log has checksums of ours
+	sequential bool             // it belongs to a reader that goes on in order
+	missed     bool
+}
+
+func (r *Reader) newWindow(s *rsm.Segment, buf []byte, position int64) *window {
+	w := &window{reader: r, segment: s, object: objectOf(s), buf: buf[:0], start: position}
+	if !s.Transformed() {
+		w.start -= position % blockSize
+	}
+	if !s.Checksummed {
+		w.checker = segment.NewChecker(s.Metadata, position)
+	}
+	w.sequential = r.ahead.note(s.Metadata, position)
+	return w
 }
 
 func (w *window) end() int64 { return w.start + int64(len(w.buf)) }
 
 func (w *window) from(position int64) []byte { return w.buf[position-w.start:] }
 
-// extend reads blocks until the window reaches end.
+// slide drops what lies before position, which the window has reached.
+func (w *window) slide(position int64) {
+	w.buf, w.start = w.buf[:copy(w.buf, w.from(position))], position
+	w.sequential = w.reader.ahead.note(w.segment.Metadata, position)
+}
+
+// extend reads until the window reaches end, and on to the end of that block.
 func (w *window) extend(ctx context.Context, end int64) (err error) {
 	for err == nil && w.end() < end {
-		w.buf, err = w.cache.AppendBlock(ctx, w.buf, w.object, int(w.end()/blockSize))
+		if w.segment.Transformed() {
+			err = w.appendDecoded(ctx, (end+blockSize-1)/blockSize*blockSize)
+		} else {
+			w.missed = w.missed || !w.reader.cache.Has(w.object, int(w.end()/blockSize))
+			w.buf, err = w.reader.cache.AppendBlock(ctx, w.buf, w.object, int(w.end()/blockSize))
+		}
 	}
 	return err
 }
 
-// batches returns whole batches from position on, each checked by its own CRC.
-func (w *window) batches(ctx context.Context, m segment.Metadata, position int64, want int) ([]byte, error) {
-	checker := segment.NewChecker(m, position)
-	at := position
-	for at < m.Size && (at == position || at-position < int64(want)) {
-		if err := w.extend(ctx, min(at+segment.BatchHeaderSize, m.Size)); err != nil {
-			return nil, err
-		}
-		b, err := segment.ParseBatch(w.from(at))
-		if err != nil {
-			return nil, fmt.Errorf("at byte %d: %w", at, err)
-		}
-		if b.Size > min(m.Size-at, maxBatchSize) {
-			return nil, fmt.Errorf("at byte %d: %w: a batch claims %d bytes", at, segment.ErrCorrupt, b.Size)
-		}
-		if err := w.extend(ctx, at+b.Size); err != nil {
-			return nil, err
-		}
-		if _, err := checker.Write(w.from(at)[:b.Size]); err != nil {
-			return nil, err
-		}
-		at += b.Size
+// batch brings in the batch at a position, checked and ready to be served. It is called for each in turn.
+func (w *window) batch(ctx context.Context, at int64) (b segment.Batch, err error) {
+	s := w.segment
+	if err := w.extend(ctx, min(at+segment.BatchHeaderSize, s.End)); err != nil {
+		return b, err
 	}
-	if at == position {
-		return nil, nil
+	if b, err = segment.ParseBatch(w.from(at)); err == nil && b.Size > min(s.End-at, maxBatchSize) {
+		err = fmt.Errorf("%w: a batch claims %d bytes", segment.ErrCorrupt, b.Size)
 	}
-	return w.from(position)[:at-position], nil
+	if err != nil {
+		return b, w.damaged(at, fmt.Errorf("at byte %d: %w", at, err))
+	}
+	if err := w.extend(ctx, at+b.Size); err != nil {
+		return b, err
+	}
+	if w.checker != nil {
+		if _, err := w.checker.Write(w.from(at)[:b.Size]); err != nil {
+			return b, w.damaged(at, err)
+		}
+	}
+	if s.Restored {
+		// A Java group would commit the old epoch, and after a restart wait for the partition to reach it.
+		b.LeaderEpoch = s.Epochs[0].Epoch
+		segment.SetLeaderEpoch(w.from(at), b.LeaderEpoch)
+	}
+	return b, nil
+}
+
+// damaged drops what was read from a position on. It may have been damaged on
+// the way here, and then a new download is sound.
+func (w *window) damaged(at int64, err error) error {
+	end := w.end()
+	if s := w.segment; s.Transformed() {
+		for position := at; position < end; position = s.Unit(position).End {
+			w.reader.units.forget(unitKey{s.ID, s.Unit(position).Start})
+		}
+		at, end = s.Unit(at).StoredStart, s.Unit(end-1).StoredEnd
+	}
+	w.reader.cache.Forget(w.object, int(at/blockSize), int((end+blockSize-1)/blockSize))
+	return fmt.Errorf("read %s: %w", w.segment.LogKey(), err)
 }

@@ -2,11 +2,8 @@ package gateway
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/rlmm"
-	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -72,7 +69,7 @@ func oldFetches(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) (old []oldFetc
 
 // fillFetch takes the old partitions in turns. They may add half of the
 // request's limit even to a full reply, or busy live ones would starve them.
-func (p *pipe) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, more func(int64) error) (bool, error) {
+func (p *pipe) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, loans *loans, more func(int64) error) (bool, error) {
 	old, liveBytes := oldFetches(req, resp)
 	if len(old) == 0 {
 		return false, nil
@@ -101,8 +98,9 @@ func (p *pipe) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg
 	}
 	var fills sync.WaitGroup
 	for i, o := range old[:chosen] {
+		room := loans.borrow(int(o.request.PartitionMaxBytes))
 		fills.Go(func() {
-			err := p.fillPartition(reading, req, o, i == 0)
+			err := p.fillPartition(reading, req, o, room, i == 0)
 			if len(o.answer.RecordBatches) > 0 {
 				hurry()
 			} else if err != nil && !errors.Is(reading.Err(), context.Canceled) {
@@ -140,7 +138,7 @@ func (g *gateway) failure(err error) int16 {
 const serving = "serving old records"
 
 // fillPartition sends one batch even if it is over the limit, if first is set.
-func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldFetch, first bool) (err error) {
+func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldFetch, room []byte, first bool) (err error) {
 	offset := o.request.FetchOffset
 	v := p.recent(o.key)
 	if v == nil || !v.holds(offset) || v.at(offset).Segment == nil {
@@ -162,6 +160,11 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 	var records []byte
 	served := rlmm.Range{First: -1}
 	limit, exhausted := int(o.request.PartitionMaxBytes), true
+	if req.IsolationLevel == readCommitted && offset >= v.local.Stable { // only on a replica: a trim stays below it
+		return nil
+	} else if req.IsolationLevel == readCommitted {
+		piece.Last = min(piece.Last, v.local.Stable-1)
+	}
 	if piece.Segment != nil {
 		_, err = p.Reader.Batches(ctx, *piece.Segment, offset, func(b segment.Batch, data []byte) bool {
 			if b.FirstOffset > piece.Last {
@@ -171,7 +174,7 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 				return false
 			}
 			if records == nil {
-				served.First, records = b.FirstOffset, make([]byte, 0, max(len(data), min(limit, int(piece.Segment.Size))))
+				served.First, records = b.FirstOffset, room
 			}
 			served.Last, records = b.LastOffset, append(records, data...)
 			return true
@@ -181,11 +184,11 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 	case records == nil && err != nil:
 		return err
 	case exhausted: // a gap, or the tail of a segment that was once compacted
-		records = emptyBatch(offset, piece.Last)
+		records = batches.Empty(offset, piece.Last)
 	case records == nil:
 		return nil
 	case req.IsolationLevel == readCommitted:
-		if o.answer.AbortedTransactions, err = p.aborted(ctx, *piece.Segment, max(offset, served.First), served.Last); err != nil {
+		if o.answer.AbortedTransactions, err = p.aborted(ctx, v, *piece.Segment, max(offset, served.First), served.Last); err != nil {
 			return err
 		}
 	}
@@ -196,29 +199,13 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 
 // aborted returns the transactions that overlap the offsets from first to last.
 // One that ended before them would make the client drop its producer's next.
-func (g *gateway) aborted(ctx context.Context, m segment.Metadata, first, last int64) ([]kmsg.FetchResponseTopicPartitionAbortedTransaction, error) {
+func (g *gateway) aborted(ctx context.Context, v *view, m segment.Metadata, first, last int64) ([]kmsg.FetchResponseTopicPartitionAbortedTransaction, error) {
 	list := []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
-	index, err := g.Reader.Index(ctx, m, segment.TransactionIndex)
-	if errors.Is(err, rsm.ErrNoIndex) {
-		return list, nil
-	}
-	for a := range segment.AbortedIn(index) {
+	all, _, err := g.Reader.Aborted(ctx, m, v.after(m.EndOffset))
+	for _, a := range all {
 		if a.Last >= first && a.First <= last {
 			list = append(list, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
 		}
 	}
 	return list, err
-}
-
-// emptyBatch moves a client past offsets that hold no records, as the log
-// cleaner's empty batches do.
-func emptyBatch(first, last int64) []byte {
-	batch := kmsg.RecordBatch{
-		FirstOffset: first, Length: segment.BatchHeaderSize - 12, PartitionLeaderEpoch: -1, Magic: 2,
-		LastOffsetDelta: int32(min(last-first, math.MaxInt32-1)), FirstTimestamp: -1, MaxTimestamp: -1,
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-	}
-	data := batch.AppendTo(nil)
-	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
-	return data
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // fill returns the frame of a reply, changed if need be. more reserves memory for records.
-func (p *pipe) fill(ctx context.Context, request kmsg.Request, frame []byte, more func(int64) error) ([]byte, error) {
+func (p *pipe) fill(ctx context.Context, request kmsg.Request, frame []byte, loans *loans, more func(int64) error) ([]byte, error) {
 	body := kbin.Reader{Src: frame[8:]}
 	_, isVersions := request.(*kmsg.ApiVersionsRequest)
 	if isVersions && (request.GetVersion() > request.MaxVersion() || len(body.Src) < 2 || body.Src[0]|body.Src[1] != 0) {
@@ -23,12 +23,14 @@ func (p *pipe) fill(ctx context.Context, request kmsg.Request, frame []byte, mor
 		return nil, err
 	}
 	var changed bool
+	var added int
 	var err error
 	switch request := request.(type) {
 	case *kmsg.ApiVersionsRequest:
 		changed = limitVersions(response.(*kmsg.ApiVersionsResponse))
 	case *kmsg.FetchRequest:
-		changed, err = p.fillFetch(ctx, request, response.(*kmsg.FetchResponse), more)
+		changed, err = p.fillFetch(ctx, request, response.(*kmsg.FetchResponse), loans, more)
+		added = loans.bytes
 	case *kmsg.ListOffsetsRequest:
 		changed = p.fillOffsets(ctx, request, response.(*kmsg.ListOffsetsResponse))
 	case *kmsg.OffsetForLeaderEpochRequest:
@@ -40,5 +42,5 @@ func (p *pipe) fill(ctx context.Context, request kmsg.Request, frame []byte, mor
 		return frame, err
 	}
 	header := len(frame) - len(body.Src)
-	return sized(response.AppendTo(frame[:header:header])), nil
+	return sized(response.AppendTo(append(loans.borrow(added), frame[:header]...))), nil
 }

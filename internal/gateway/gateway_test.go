@@ -65,7 +65,7 @@ func inRig(t *testing.T, test func(r *rig)) {
 		s := fake.NewSegment(t, 0, 9)
 		for index := range int32(3) {
 			s.ID.Partition.Index = index
-			must(t, errors.Join(metadata.Start(ctx, s.Metadata), bucket.Upload(ctx, s.Metadata, s.Source),
+			must(t, errors.Join(metadata.Start(ctx, s.Metadata), s.Upload(ctx, bucket),
 				metadata.Finish(ctx, s.ID.Partition, rlmm.Update{Segment: s.ID.UUID})))
 		}
 		r.gateway = newGateway(Options{Cluster: r, Metadata: metadata, Reader: reader, ReadTimeout: 10 * time.Second, Report: quiet})

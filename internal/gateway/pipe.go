@@ -103,7 +103,15 @@ func (p *pipe) forward(ctx context.Context, in *bufio.Reader) error {
 				return err
 			}
 		}
-		_, err = io.CopyN(p.broker, in, int64(4+size))
+		// The rest comes straight from the socket, which lets the kernel move it.
+		head, _ = in.Peek(min(in.Buffered(), 4+size))
+		if _, err := p.broker.Write(head); err != nil {
+			return err
+		}
+		_, _ = in.Discard(len(head))
+		if rest := 4 + size - len(head); rest > 0 {
+			_, err = io.CopyN(p.broker, p.client, int64(rest))
+		}
 		return err
 	}
 
@@ -184,7 +192,7 @@ func (p *pipe) reply(ctx context.Context) error {
 	if size < 4 || int32(binary.BigEndian.Uint32(head[4:])) != a.correlation {
 		return errOutOfStep
 	}
-	if a.request == nil {
+	if a.request == nil && size > peekSize {
 		_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
 		if _, err := p.client.Write(head[:]); err != nil {
 			return err
@@ -201,7 +209,9 @@ func (p *pipe) reply(ctx context.Context) error {
 		return err
 	}
 	defer func() { release() }()
-	frame := append(make([]byte, 0, 4+size), head[:]...)[:4+size]
+	var loans loans
+	defer loans.end()
+	frame := append(loans.borrow(int(4+size)), head[:]...)[:4+size]
 	if _, err := io.ReadFull(p.broker, frame[len(head):]); err != nil {
 		return err
 	}
@@ -211,8 +221,10 @@ func (p *pipe) reply(ctx context.Context) error {
 		release, err = p.replies.acquire(ctx, size+n)
 		return err
 	}
-	if frame, err = p.fill(ctx, a.request, frame, more); err != nil {
-		return err
+	if a.request != nil {
+		if frame, err = p.fill(ctx, a.request, frame, &loans, more); err != nil {
+			return err
+		}
 	}
 	_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
 	defer p.replies.blame(p.hangUp)()

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"sort"
 	"strings"
@@ -111,4 +112,9 @@ func (v *view) at(offset int64) rlmm.Piece {
 		return rlmm.Piece{Range: rlmm.Range{First: offset, Last: v.chain[i].First - 1}}
 	}
 	return v.chain[i]
+}
+
+// after yields the segments of the chain that reach past offset.
+func (v *view) after(offset int64) iter.Seq[segment.Metadata] {
+	return rlmm.SegmentsOf(v.chain[sort.Search(len(v.chain), func(i int) bool { return v.chain[i].Last > offset }):])
 }

@@ -44,7 +44,7 @@ func NewProxy(endpoint string) *Proxy {
 		// The Host header stays: it is signed.
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = target.Scheme, target.Host },
 		Transport: &http.Transport{MaxIdleConnsPerHost: 128, DisableCompression: true},
-		ErrorLog:  quiet,
+		ErrorLog:  quiet, BufferPool: copyBuffers{},
 	}}
 	p.Server = httptest.NewUnstartedServer(p)
 	p.Config.ErrorLog = quiet
@@ -88,3 +88,11 @@ func (p *Proxy) Close() {
 	p.CloseClientConnections()
 	p.Server.Close()
 }
+
+// copyBuffers are large, so that the proxy takes less of the CPU from what a benchmark measures.
+type copyBuffers struct{}
+
+var copyPool = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func (copyBuffers) Get() []byte  { return copyPool.Get().(*[256 << 10]byte)[:] }
+func (copyBuffers) Put(p []byte) { copyPool.Put((*[256 << 10]byte)(p)) }

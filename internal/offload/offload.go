@@ -17,7 +17,6 @@ import (
 	"github.com/tierd/tierd/internal/tier"
 	"github.com/tierd/tierd/rlm"
 	"github.com/tierd/tierd/rlmm"
-	"github.com/tierd/tierd/segment"
 )
 
 // Run works until ctx ends, whether or not the broker and the store are up. It closes l.
@@ -32,17 +31,17 @@ func Run(ctx context.Context, c config.Offload, l net.Listener, log *slog.Logger
 	}
 	defer client.Close()
 
-	var metadata *rlmm.Manager // set before the first read
-	c.Storage.Fetch.Following = func(m segment.Metadata) (segment.Metadata, bool) { return metadata.Following(m) }
 	status := health.New(log)
 	remote, err := tier.Open(ctx, c.Storage, log, status)
 	if err != nil {
 		return err
 	}
 	defer remote.Close()
-	metadata = rlmm.New(rlmm.NewTopic(client, c.Metadata.Topic), rlmm.Options{
+	metadata := rlmm.New(rlmm.NewTopic(client, c.Metadata.Topic), rlmm.Options{
 		BrokerID: c.Storage.BrokerID, Bucket: remote.Bucket, Offload: true, DeleteGrace: c.Storage.DeleteGrace, Report: status.Report,
 	})
+
+	remote.Reader.Follow(metadata.Following)
 
 	log.Info("the gateway listens", "address", c.Listen, "upstream", c.Upstream, "tls", c.TLS != nil)
 	g, ctx := errgroup.WithContext(ctx)

@@ -14,6 +14,7 @@ import (
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/health"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/rsm/dirstore"
 	"github.com/tierd/tierd/rsm/s3store"
 )
 
@@ -30,9 +31,17 @@ type Tier struct {
 	probing sync.WaitGroup
 }
 
+// OpenStore makes no request.
+func OpenStore(ctx context.Context, c config.Storage) (rsm.Store, error) {
+	if c.Directory != "" {
+		return dirstore.New(c.Directory), nil
+	}
+	return s3store.New(ctx, c.S3)
+}
+
 // Open waits for no request. ctx is only for the opening.
 func Open(ctx context.Context, c config.Storage, log *slog.Logger, status *health.Log) (*Tier, error) {
-	store, err := s3store.New(ctx, c.S3)
+	store, err := OpenStore(ctx, c)
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,6 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
@@ -39,10 +38,21 @@ type Options struct {
 	PathStyle bool
 	// Static keys. With none, the SDK's own credential chain is used.
 	AccessKeyID, SecretAccessKey, SessionToken string
+	// LoadKeys stands in for them. It is called again every 10 s.
+	LoadKeys func() (Keys, error)
+	// Provider narrows the chain to one source.
+	Provider Provider
+	// RoleARN, if set, is a role to assume with those credentials, at STSEndpoint or else at Amazon's.
+	RoleARN, RoleExternalID, STSEndpoint string
+	// TrustAny turns the check of the store's certificate off.
+	TrustAny bool
 	// CABundle is the path of PEM certificates to trust in place of the system's.
 	CABundle string
 	// StorageClass applies to every object. The default is the bucket's.
 	StorageClass string
+	// Encryption is the server-side encryption to ask for, such as "aws:kms".
+	// KMSKeyID defaults to the bucket's key.
+	Encryption, KMSKeyID string
 	// Silence is how long a request may move no byte. The default is 15 s.
 	Silence time.Duration
 	// CallTimeout, if set, bounds a call with all its attempts.
@@ -54,6 +64,8 @@ type Store struct {
 	client      *s3.Client
 	bucket      *string
 	class       types.StorageClass
+	encryption  types.ServerSideEncryption
+	kmsKey      *string
 	callTimeout time.Duration
 }
 
@@ -61,14 +73,14 @@ type Store struct {
 func New(ctx context.Context, o Options) (*Store, error) {
 	transport := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 		t.MaxIdleConns, t.MaxIdleConnsPerHost = idleConnections, idleConnections
+		t.TLSClientConfig.InsecureSkipVerify = o.TrustAny
 	})
 	load := []func(*config.LoadOptions) error{
 		config.WithRegion(o.Region), config.WithDefaultRegion("us-east-1"),
 		config.WithHTTPClient(transport), config.WithLogger(logging.Nop{}),
 	}
-	if o.AccessKeyID != "" {
-		load = append(load, config.WithCredentialsProvider(
-			credentials.NewStaticCredentialsProvider(o.AccessKeyID, o.SecretAccessKey, o.SessionToken)))
+	if o.Provider == Profile { // named so, it goes before the environment's keys
+		load = append(load, config.WithSharedConfigProfile(cmp.Or(os.Getenv("AWS_PROFILE"), config.DefaultSharedConfigProfile)))
 	}
 	if o.CABundle != "" {
 		pem, err := os.ReadFile(o.CABundle)
@@ -80,6 +92,9 @@ func New(ctx context.Context, o Options) (*Store, error) {
 	cfg, err := config.LoadDefaultConfig(ctx, load...)
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS configuration: %w", err)
+	}
+	if err := authenticate(&cfg, o); err != nil {
+		return nil, err
 	}
 	client := s3.NewFromConfig(cfg, func(c *s3.Options) {
 		if o.Endpoint != "" {
@@ -98,7 +113,17 @@ func New(ctx context.Context, o Options) (*Store, error) {
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		c.ContinueHeaderThresholdBytes = -1
 	})
-	return &Store{client: client, bucket: &o.Bucket, class: types.StorageClass(o.StorageClass), callTimeout: o.CallTimeout}, nil
+	return &Store{
+		client: client, bucket: &o.Bucket, class: types.StorageClass(o.StorageClass), callTimeout: o.CallTimeout,
+		encryption: types.ServerSideEncryption(o.Encryption), kmsKey: optional(o.KMSKeyID),
+	}, nil
+}
+
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
 }
 
 var unsignedPayload = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/smithy-go"
@@ -31,12 +32,34 @@ func errorCode(err error) string {
 	return ""
 }
 
-// explain turns the SDK's error into a cause and its remedy. A store's own
-// message is quoted: it must not be able to forge a log line.
+// kinds sort errors for metrics.
+var kinds = map[string]string{
+	"NoSuchBucket": "no_bucket", "SlowDown": "throttled", "SlowDownRead": "throttled", "SlowDownWrite": "throttled",
+	"SignatureDoesNotMatch": "auth", "InvalidAccessKeyId": "auth", "ExpiredToken": "auth", "AccessDenied": "auth",
+}
+
+type kindError struct {
+	error
+	kind string
+}
+
+func (e kindError) Unwrap() error { return e.error }
+func (e kindError) Kind() string  { return e.kind }
+
 func (s *Store) explain(err error) error {
-	switch code := errorCode(err); {
-	case err == nil:
+	if err == nil {
 		return nil
+	}
+	if kind := kinds[errorCode(err)]; kind != "" {
+		return kindError{s.describe(err), kind}
+	}
+	return s.describe(err)
+}
+
+// describe turns the SDK's error into a cause and its remedy. A store's own
+// message is quoted: it must not be able to forge a log line.
+func (s *Store) describe(err error) error {
+	switch code := errorCode(err); {
 	case code == "NoSuchKey":
 		return rsm.ErrNoObject
 	case code == "InvalidRange":
@@ -61,6 +84,9 @@ func (s *Store) explain(err error) error {
 	}
 	if cause, ok := errors.AsType[*net.OpError](err); ok {
 		return fmt.Errorf("bucket %q: %w; check the endpoint, and that the store is up", *s.bucket, cause)
+	}
+	if cause, ok := errors.AsType[*url.Error](err); ok {
+		err = cause.Err // without the URL, whose key may be masked
 	}
 	return fmt.Errorf("bucket %q: %w", *s.bucket, err)
 }

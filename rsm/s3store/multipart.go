@@ -2,6 +2,7 @@ package s3store
 
 import (
 	"context"
+	"iter"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -15,7 +16,9 @@ import (
 func (s *Store) Begin(ctx context.Context, key string) (string, error) {
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
-	out, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: s.bucket, Key: &key, StorageClass: s.class})
+	out, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
+		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
+	})
 	if err != nil {
 		return "", s.explain(err)
 	}
@@ -69,23 +72,32 @@ func (s *Store) Abort(ctx context.Context, key string) error {
 }
 
 func (s *Store) abortOthers(ctx context.Context, key, keep string) error {
-	pages := s3.NewListMultipartUploadsPaginator(s.client, &s3.ListMultipartUploadsInput{Bucket: s.bucket, Prefix: &key})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if errorCode(err) == "NoSuchUpload" { // gofakes3's empty list
-			return nil
-		} else if err != nil {
-			return err
+	for u, err := range s.uploads(ctx, &key) {
+		if err == nil && aws.ToString(u.Key) == key && aws.ToString(u.UploadId) != keep {
+			_, err = s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: s.bucket, Key: &key, UploadId: u.UploadId})
 		}
-		for _, u := range page.Uploads {
-			if aws.ToString(u.Key) != key || aws.ToString(u.UploadId) == keep {
-				continue
-			}
-			_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: s.bucket, Key: &key, UploadId: u.UploadId})
-			if err != nil && errorCode(err) != "NoSuchUpload" {
-				return err
-			}
+		if err != nil && errorCode(err) != "NoSuchUpload" {
+			return err
 		}
 	}
 	return nil
+}
+
+func (s *Store) uploads(ctx context.Context, prefix *string) iter.Seq2[types.MultipartUpload, error] {
+	return func(yield func(types.MultipartUpload, error) bool) {
+		for pages := s3.NewListMultipartUploadsPaginator(s.client, &s3.ListMultipartUploadsInput{Bucket: s.bucket, Prefix: prefix}); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				if errorCode(err) != "NoSuchUpload" { // gofakes3's empty list
+					yield(types.MultipartUpload{}, err)
+				}
+				return
+			}
+			for _, u := range page.Uploads {
+				if !yield(u, nil) {
+					return
+				}
+			}
+		}
+	}
 }

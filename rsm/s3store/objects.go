@@ -5,14 +5,15 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/encoding/httpbinding"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/tierd/tierd/rsm"
@@ -28,7 +29,7 @@ func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
 	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
-		Bucket: s.bucket, Key: &key, StorageClass: s.class,
+		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
 		Body: body, ContentLength: &body.Size, ContentMD5: contentMD5(body),
 	}, unsignedPayload)
 	return s.explain(err)
@@ -85,27 +86,14 @@ func (s *Store) deleteBatch(ctx context.Context, keys []string) error {
 	return nil
 }
 
-// List implements [rsm.Store].
-func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		pages := s3.NewListObjectsV2Paginator(s.client, &s3.ListObjectsV2Input{Bucket: s.bucket, Prefix: &prefix})
-		for pages.HasMorePages() {
-			ctx, cancel := s.bound(ctx)
-			page, err := pages.NextPage(ctx)
-			cancel()
-			if err == nil && page.IsTruncated == nil {
-				// The SDK reads an empty body, or a web page, as an empty listing.
-				err = fmt.Errorf("the answer is not a listing; check the endpoint: %w", io.ErrUnexpectedEOF)
-			}
-			if err != nil {
-				yield("", s.explain(err))
-				return
-			}
-			for _, object := range page.Contents {
-				if !yield(aws.ToString(object.Key), nil) {
-					return
-				}
-			}
-		}
-	}
+// copySilence is how long a store may work on a copy before it answers.
+const copySilence = 5 * time.Minute
+
+// Copy implements [rsm.Store]. One request copies up to 5 GB, which is more than a segment can be.
+func (s *Store) Copy(ctx context.Context, from, to string) error {
+	_, err := s.client.CopyObject(ctx, &s3.CopyObjectInput{
+		Bucket: s.bucket, Key: &to, CopySource: new(httpbinding.EscapePath(*s.bucket+"/"+from, false)),
+		StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
+	}, func(o *s3.Options) { o.HTTPClient = watchdog{next: o.HTTPClient.(watchdog).next, silence: copySilence} })
+	return s.explain(err)
 }

@@ -31,11 +31,11 @@ public final class StorageManager implements RemoteStorageManager {
     @Override
     public Optional<CustomMetadata> copyLogSegmentData(RemoteLogSegmentMetadata segment, LogSegmentData data) throws RemoteStorageException {
         try {
-            link.call(request(Wire.Op.COPY, segment)
+            byte[] custom = link.call(request(Wire.Op.COPY, segment)
                 .text(absolute(data.logSegment())).text(absolute(data.offsetIndex())).text(absolute(data.timeIndex()))
                 .text(absolute(data.producerSnapshotIndex())).text(data.transactionIndex().map(StorageManager::absolute).orElse(""))
-                .bytes(data.leaderEpochIndex()));
-            return Optional.empty();
+                .bytes(data.leaderEpochIndex()), Wire::rest);
+            return custom.length == 0 ? Optional.empty() : Optional.of(new CustomMetadata(custom));
         } catch (Failure e) {
             throw e.fail(); // only this exception makes the broker clean up
         }

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/internal/lab"
+	"github.com/tierd/tierd/segment"
+)
+
+const benchPrefix = "bench-"
+
+// A topic is one partition. Its closed segments hold size bytes, and the offsets before end.
+type topic struct {
+	name      string
+	id        kadm.TopicID
+	bases     []int64
+	end, size int64
+}
+
+// fill writes a backlog of closed segments, which are not yet tiered.
+func (s *subject) fill(ctx context.Context, segments, segmentBytes int64) (t topic, err error) {
+	s.serial++
+	t.name, segmentBytes = fmt.Sprint(benchPrefix, s.serial), max(segmentBytes, 1<<20)
+	s.topics = append(s.topics, t.name)
+	if t.id, err = lab.CreateTopic(ctx, s.client, t.name, 1, s.cluster.Tiered().With(lab.Untiered, lab.Settings{"segment.bytes": fmt.Sprint(segmentBytes)})); err != nil {
+		return t, err
+	}
+	if err := lab.Produce(ctx, s.client, t.name, 0, segments*segmentBytes/lab.RecordSize, nil); err != nil {
+		return t, err
+	}
+	files := s.broker.LocalSegments(t.name, 0)
+	for i, file := range files {
+		info, err := os.Stat(file)
+		if err != nil {
+			return t, err
+		}
+		if t.end, _ = strconv.ParseInt(strings.TrimSuffix(info.Name(), ".log"), 10, 64); i < len(files)-1 {
+			t.bases, t.size = append(t.bases, t.end), t.size+info.Size()
+		}
+	}
+	return t, nil
+}
+
+// tier returns how long the upload took from its first request, and its CPU seconds.
+func (s *subject) tier(ctx context.Context, topics ...topic) (took time.Duration, cpu float64, err error) {
+	syscall.Sync() // so that writing the backlog out does not run beside what is measured
+	if !s.tiers {
+		return 0, 0, nil
+	}
+	s.store.firstWrite.Store(nil)
+	goal, before := s.store.manifests.Load(), s.cpu()
+	for _, t := range topics {
+		goal += int64(len(t.bases))
+		if err := lab.Alter(ctx, s.client, t.name, lab.Settings{"local.retention.bytes": "1", "remote.storage.enable": s.cluster.Tiered()["remote.storage.enable"]}); err != nil {
+			return 0, 0, err
+		}
+	}
+	for s.store.manifests.Load() < goal {
+		if time.Sleep(5 * time.Millisecond); ctx.Err() != nil {
+			return 0, 0, fmt.Errorf("the upload did not end: %w", ctx.Err())
+		}
+	}
+	took, cpu = time.Since(*s.store.firstWrite.Load()), s.cpu()-before
+	return took, cpu, lab.Poll(ctx, time.Minute, func(context.Context) error {
+		for _, t := range topics {
+			if len(s.broker.LocalSegments(t.name, 0)) > 1 {
+				return errors.New("the local segments stay")
+			}
+		}
+		syscall.Sync()
+		return nil
+	})
+}
+
+// tiered makes count topics whose closed segments are only in the bucket.
+func (s *subject) tiered(ctx context.Context, count int, segments, segmentBytes int64) (topics []topic, err error) {
+	topics = make([]topic, count)
+	for i := range topics {
+		if topics[i], err = s.fill(ctx, segments, segmentBytes); err != nil {
+			return topics, err
+		}
+	}
+	_, _, err = s.tier(ctx, topics...)
+	return topics, err
+}
+
+// A place is where a reader is.
+type place struct {
+	topic
+	offset int64
+	moved  time.Time
+}
+
+// fetchOnce asks for 1 MiB of each place, as a consumer does by default, and moves them on.
+func fetchOnce(ctx context.Context, broker kmsg.Requestor, places ...*place) error {
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes, req.MaxWaitMillis, req.MinBytes = 50<<20, 500, 1
+	for _, at := range places {
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.FetchOffset, p.PartitionMaxBytes = at.offset, 1<<20
+		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: at.name, TopicID: at.id, Partitions: []kmsg.FetchRequestTopicPartition{p}})
+	}
+	resp, err := req.RequestWith(ctx, broker)
+	if err != nil {
+		return err
+	}
+	for i, t := range resp.Topics {
+		at, answer := places[i], t.Partitions[0]
+		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil && !kerr.IsRetriable(err) || t.Topic != at.name && t.TopicID != at.id {
+			return fmt.Errorf("fetch %s at offset %d: %w", at.name, at.offset, err)
+		}
+		for data := answer.RecordBatches; ; {
+			b, err := segment.ParseBatch(data)
+			if err != nil || b.Size > int64(len(data)) { // the broker cuts the last
+				break
+			}
+			at.offset, at.moved, data = b.LastOffset+1, time.Now(), data[b.Size:]
+		}
+	}
+	return nil
+}
+
+// fetch asks until it gets records, and returns the milliseconds that it took.
+func fetch(ctx context.Context, broker kmsg.Requestor, at *place) (ms float64, err error) {
+	began := time.Now()
+	for from := at.offset; at.offset == from && err == nil; {
+		err = fetchOnce(ctx, broker, at)
+	}
+	return time.Since(began).Seconds() * 1000, err
+}
+
+// scan reads the closed segments in order, and returns the MB per second.
+func scan(ctx context.Context, broker kmsg.Requestor, t topic) (speed float64, err error) {
+	began := time.Now()
+	for at := (&place{topic: t}); at.offset < t.end && err == nil; {
+		_, err = fetch(ctx, broker, at)
+	}
+	return float64(t.size) / 1e6 / time.Since(began).Seconds(), err
+}
+
+func (s *subject) connection() kmsg.Requestor { return s.client.SeedBrokers()[0] }
+
+func (s *subject) dropTopics(ctx context.Context) error {
+	if len(s.topics) == 0 {
+		return nil
+	}
+	_, err := kadm.NewClient(s.client).DeleteTopics(ctx, s.topics...)
+	s.client.PurgeTopicsFromClient(s.topics...)
+	s.topics = nil
+	time.Sleep(time.Second) // the deletes should not run beside the next measurement
+	return err
+}

@@ -1,0 +1,44 @@
+// Package batches writes the record batches that tierd puts in the place of records that it lacks.
+package batches
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// MaxSpan is the most offsets that one batch, or one segment, can cover.
+const MaxSpan = math.MaxInt32
+
+// Encode sets the length, the magic and the CRC of b.
+func Encode(b kmsg.RecordBatch) []byte {
+	b.Magic, b.Length = 2, int32(segment.BatchHeaderSize-12+len(b.Records))
+	data := b.AppendTo(nil)
+	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
+	return data
+}
+
+// Empty moves a client past offsets that hold no records, as the log cleaner's
+// empty batches do. It covers MaxSpan of them at most.
+func Empty(first, last int64) []byte {
+	return Encode(kmsg.RecordBatch{
+		FirstOffset: first, PartitionLeaderEpoch: -1, LastOffsetDelta: int32(min(last-first, MaxSpan-1)),
+		FirstTimestamp: -1, MaxTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
+	})
+}
+
+// Abort is the marker that aborts o.
+func Abort(o segment.Open, offset, timestamp int64) []byte {
+	const transactional, control = 16, 32
+	// The key is a version and the type, and the value a version and the coordinator's epoch: all 0.
+	record := kmsg.Record{Key: make([]byte, 4), Value: make([]byte, 6)}
+	record.Length = int32(len(record.AppendTo(nil)) - 1)
+	return Encode(kmsg.RecordBatch{
+		FirstOffset: offset, Attributes: transactional | control, FirstTimestamp: timestamp, MaxTimestamp: timestamp,
+		ProducerID: o.Producer, ProducerEpoch: o.ProducerEpoch, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(nil),
+	})
+}

@@ -1,0 +1,49 @@
+package fetch
+
+import (
+	"context"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// Aborted returns the aborted transactions that overlap m, which later
+// continues. Those from the offset undecided on may be among them or not: the
+// segments end before they do.
+func (r *Reader) Aborted(ctx context.Context, m segment.Metadata, later iter.Seq[segment.Metadata]) (aborted []segment.Aborted, undecided int64, err error) {
+	s, err := r.Open(ctx, m)
+	if err != nil {
+		return nil, 0, err
+	}
+	index, _ := s.Index(segment.TransactionIndex) // none has no entries
+	if aborted = slices.Collect(segment.AbortedIn(index)); s.KnowsAborted {
+		return aborted, math.MaxInt64, nil
+	}
+
+	// Another plugin has indexed each transaction only where it ends.
+	snapshot, _ := s.Index(segment.ProducerSnapshot)
+	open := segment.OpenIn(snapshot)
+	for next := range later {
+		if len(open) == 0 {
+			break
+		}
+		if s, err = r.Open(ctx, next); err != nil {
+			return nil, 0, err
+		}
+		index, _ = s.Index(segment.TransactionIndex)
+		for a := range segment.AbortedIn(index) {
+			if a.First <= m.EndOffset && a.Last > m.EndOffset {
+				aborted = append(aborted, a)
+			}
+		}
+		snapshot, _ = s.Index(segment.ProducerSnapshot)
+		open = slices.DeleteFunc(segment.OpenIn(snapshot), func(o segment.Open) bool { return o.First > m.EndOffset })
+	}
+	undecided = math.MaxInt64
+	for _, o := range open {
+		undecided = min(undecided, o.First)
+	}
+	return aborted, undecided, nil
+}

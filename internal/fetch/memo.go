@@ -1,0 +1,120 @@
+package fetch
+
+import (
+	"container/list"
+	"context"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// A memo loads each value once, and keeps those that were used last. It is a
+// plain LRU, because the broker asks for a segment's indexes one by one: a
+// policy that may refuse a newcomer would download them three times.
+type memo[K comparable, V any] struct {
+	ctx   context.Context // of loads, which outlive the calls that begin them
+	limit int64
+	size  func(V) int64
+	slots *semaphore.Weighted
+	busy  sync.WaitGroup
+
+	mu     sync.Mutex
+	byKey  map[K]*loading[V]
+	recent list.List // of the keys that loaded, least recently used first
+	used   int64
+}
+
+type loading[V any] struct {
+	done  chan struct{} // closed once value or err is set
+	value V
+	err   error
+	place *list.Element
+}
+
+func newMemo[K comparable, V any](ctx context.Context, limit, parallel int64, size func(V) int64) *memo[K, V] {
+	return &memo[K, V]{ctx: ctx, limit: limit, size: size, slots: semaphore.NewWeighted(parallel), byKey: map[K]*loading[V]{}}
+}
+
+func (l *loading[V]) ready() bool {
+	select {
+	case <-l.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *loading[V]) await(ctx context.Context) (value V, err error) {
+	select {
+	case <-l.done:
+		return l.value, l.err
+	case <-ctx.Done():
+		return value, context.Cause(ctx)
+	}
+}
+
+// begin loads key, unless that is done or under way. If it does, it calls then afterwards.
+func (c *memo[K, V]) begin(key K, load func(context.Context) (V, error), then func()) *loading[V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l := c.byKey[key]; l != nil {
+		if l.place != nil {
+			c.recent.MoveToBack(l.place)
+		}
+		return l
+	}
+	l := &loading[V]{done: make(chan struct{})}
+	if l.err = c.ctx.Err(); l.err != nil {
+		close(l.done)
+		return l
+	}
+	c.byKey[key] = l
+	c.busy.Go(func() {
+		if l.err = c.slots.Acquire(c.ctx, 1); l.err == nil {
+			l.value, l.err = load(c.ctx)
+			c.slots.Release(1)
+		}
+		c.keep(key, l)
+		if close(l.done); then != nil && l.err == nil {
+			then()
+		}
+	})
+	return l
+}
+
+func (c *memo[K, V]) keep(key K, l *loading[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l.err != nil {
+		delete(c.byKey, key)
+		return
+	}
+	c.used += c.size(l.value)
+	for c.used > c.limit && c.recent.Len() > 0 {
+		c.drop(c.recent.Front().Value.(K))
+	}
+	l.place = c.recent.PushBack(key)
+}
+
+// forget drops a value that has turned out to be bad.
+func (c *memo[K, V]) forget(key K) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.drop(key)
+}
+
+func (c *memo[K, V]) drop(key K) {
+	if l := c.byKey[key]; l != nil && l.place != nil {
+		c.recent.Remove(l.place)
+		c.used -= c.size(l.value)
+		delete(c.byKey, key)
+	}
+}
+
+// wait is called after c.ctx has ended.
+func (c *memo[K, V]) wait() {
+	c.mu.Lock() // a begin that saw c.ctx alive has registered its goroutine by now
+	c.limit = 0
+	c.mu.Unlock()
+	c.busy.Wait()
+}

@@ -1,0 +1,80 @@
+package rsm
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha3"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrNoKey means that a segment is encrypted, and the key ring cannot open it.
+var ErrNoKey = errors.New("the segment cannot be decrypted")
+
+const dataKeySize = 32
+
+// encryptionJSON holds a segment's own key, wrapped by a pair of the ring.
+type encryptionJSON struct {
+	DataKey string `json:"dataKey"` // the pair's id, a colon, and base64
+	AAD     []byte `json:"aad"`
+}
+
+func (e *encryptionJSON) pair() string {
+	id, _, _ := strings.Cut(e.DataKey, ":")
+	return id
+}
+
+type keyRing struct {
+	current string // empty if new segments are not encrypted
+	pairs   map[string]*rsa.PrivateKey
+}
+
+func newAEAD(key []byte) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// newKey gives c a key of its own, and returns it wrapped, or nil if nothing is encrypted.
+func (r keyRing) newKey(c *codec) (*encryptionJSON, error) {
+	if r.current == "" {
+		return nil, nil
+	}
+	random := make([]byte, 2*dataKeySize)
+	_, _ = rand.Read(random) // never fails
+	key, aad := random[:dataKeySize], random[dataKeySize:]
+	wrapped, err := rsa.EncryptOAEP(sha3.New512(), rand.Reader, &r.pairs[r.current].PublicKey, key, nil)
+	if err != nil {
+		return nil, fmt.Errorf("wrap a key with the pair %q: %w", r.current, err)
+	}
+	c.aad = aad
+	c.aead, err = newAEAD(key)
+	return &encryptionJSON{r.current + ":" + base64.StdEncoding.EncodeToString(wrapped), aad}, err
+}
+
+// unwrap gives c the key in e, if there is one.
+func (r keyRing) unwrap(c *codec, e *encryptionJSON) error {
+	if e == nil {
+		return nil
+	}
+	id, text, _ := strings.Cut(e.DataKey, ":")
+	if r.pairs[id] == nil {
+		return fmt.Errorf("%w: it needs the key pair %.80q; add that pair to the key ring", ErrNoKey, id)
+	}
+	key, err := base64.StdEncoding.DecodeString(text)
+	if err == nil {
+		key, err = rsa.DecryptOAEP(sha3.New512(), nil, r.pairs[id], key, nil)
+	}
+	if err != nil || len(key) != dataKeySize {
+		return fmt.Errorf("%w: the key pair %q is not the one that had this id when it was written; put that one back", ErrNoKey, id)
+	}
+	c.aad = e.AAD
+	c.aead, err = newAEAD(key)
+	return err
+}

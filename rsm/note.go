@@ -1,0 +1,103 @@
+package rsm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// A partition's note is named <prefix>tierd-topics/<topic>-<topic id>/<partition>.json.
+const (
+	notesFolder = "tierd-topics/"
+	noteSuffix  = ".json"
+	noteVersion = 1
+	maxNoteSize = 1 << 20
+)
+
+// A Note holds what a restore needs to know of a partition, and manifests lack.
+type Note struct {
+	ClusterID  string            `json:"clusterId"`
+	Partitions int32             `json:"partitions"` // of the topic; 0 if it is not known
+	Replicas   int16             `json:"replicas"`   // likewise
+	Settings   map[string]string `json:"settings"`   // the topic's own, and its retention in any case
+	LogStart   int64             `json:"logStartOffset"`
+	Deleted    time.Time         `json:"deleted,omitzero"`
+}
+
+type noteJSON struct {
+	Version int `json:"version"`
+	Note
+	Seal string `json:"crc32c"`
+}
+
+var noteSeal = newSeal("crc32c", "}")
+
+func (b *Bucket) noteKey(p segment.Partition) string {
+	return b.prefix + notesFolder + partitionPath(p) + noteSuffix
+}
+
+// WriteNote replaces the note of p.
+func (b *Bucket) WriteNote(ctx context.Context, p segment.Partition, n Note) error {
+	data, err := noteSeal.marshal(noteJSON{noteVersion, n, blankSeal})
+	if err != nil {
+		return err
+	}
+	return b.put(ctx, b.noteKey(p), data)
+}
+
+// ReadNote returns the note of p, or nil if it has none.
+func (b *Bucket) ReadNote(ctx context.Context, p segment.Partition) (*Note, error) {
+	n, err := repeat(ctx, func() (*Note, error) {
+		data, err := b.get(ctx, b.noteKey(p), maxNoteSize)
+		if err != nil {
+			return nil, err
+		}
+		var j noteJSON
+		if sealed, err := noteSeal.check(data); err != nil || !sealed || json.Unmarshal(data, &j) != nil {
+			return nil, fmt.Errorf("%w: it fails its checksum", segment.ErrCorrupt)
+		}
+		if j.Version != noteVersion {
+			return nil, fmt.Errorf("%w: version %d; upgrade tierd", errors.ErrUnsupported, j.Version)
+		}
+		return &j.Note, nil
+	})
+	if errors.Is(err, ErrNoObject) {
+		return nil, nil
+	}
+	return n, readError(b.shown(b.noteKey(p)), err)
+}
+
+// Noted reports whether p has a note, which shows that tierd has kept its metadata.
+func (b *Bucket) Noted(ctx context.Context, p segment.Partition) (bool, error) {
+	n, err := b.ReadNote(ctx, p)
+	return n != nil, err
+}
+
+// NoteDeleted adds to the note of p that its topic was deleted.
+func (b *Bucket) NoteDeleted(ctx context.Context, p segment.Partition, at time.Time) error {
+	n, err := b.ReadNote(ctx, p)
+	if err != nil {
+		return err
+	}
+	if n == nil {
+		n = &Note{}
+	}
+	n.Deleted = at.UTC().Truncate(time.Second)
+	return b.WriteNote(ctx, p, *n)
+}
+
+// DeleteNotes can be repeated.
+func (b *Bucket) DeleteNotes(ctx context.Context, partitions ...segment.Partition) error {
+	keys := make([]string, len(partitions))
+	for i, p := range partitions {
+		keys[i] = b.noteKey(p)
+	}
+	if err := b.store.Delete(ctx, keys); err != nil {
+		return fmt.Errorf("delete the notes of partitions: %w", err)
+	}
+	return nil
+}
