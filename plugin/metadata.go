@@ -3,12 +3,9 @@ package plugin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd/tierd/internal/config"
@@ -61,44 +58,18 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	if err != nil {
 		return refuse(err)
 	}
-	o := rlmm.Options{BrokerID: c.BrokerID, Report: s.health.Report}
+	o := rlmm.Options{BrokerID: c.BrokerID, Predecessor: rlmm.NewPredecessor(client), Report: s.health.Report}
 	if paired {
 		o.Bucket, o.DeleteGrace = st.bucket, st.config.DeleteGrace
-	} else {
-		o.Vouch = func(ctx context.Context) error { return checkNoPredecessor(ctx, client) }
 	}
 	md := &metadata{began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
 	if paired {
 		md.reader = st.reader
-		md.reader.Follow(md.manager.Following)
+		s.running.Go(func() { st.tier.Attend(s.ctx, client, md.manager, false) })
 	}
 	s.closers = append(s.closers, client.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
 	s.metadata.set(md)
-	return nil
-}
-
-// checkNoPredecessor refuses to take over from Kafka's own metadata manager.
-// With another storage manager, we cannot see its segments in the bucket.
-func checkNoPredecessor(ctx context.Context, client *kgo.Client) error {
-	const theirs = "__remote_log_metadata"
-	ctx, cancel := context.WithTimeout(ctx, updateTimeout)
-	defer cancel()
-	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, theirs)
-	if err == nil {
-		err = ends.Error()
-	}
-	if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return fmt.Errorf("look for records in %s: %w", theirs, err)
-	}
-	for _, end := range ends[theirs] {
-		if end.Err != nil && end.Partition >= 0 {
-			return fmt.Errorf("look for records in %s: %w", theirs, end.Err)
-		}
-		if end.Offset > 0 {
-			return fmt.Errorf("%s has records, so Kafka's own metadata manager has tiered segments that tierd does not know; go back to that manager", theirs)
-		}
-	}
 	return nil
 }
 

@@ -29,6 +29,7 @@ type storage struct {
 	config config.Storage
 	bucket *rsm.Bucket
 	reader *fetch.Reader
+	tier   *tier.Tier
 }
 
 func (s *session) configureStorage(ctx context.Context, settings map[string]string) error {
@@ -47,7 +48,7 @@ func (s *session) configureStorage(ctx context.Context, settings map[string]stri
 		return refuse(err)
 	}
 	s.closers = append(s.closers, opened.Close)
-	s.storage.set(&storage{config: c, bucket: opened.Bucket, reader: opened.Reader})
+	s.storage.set(&storage{config: c, bucket: opened.Bucket, reader: opened.Reader, tier: opened})
 	return nil
 }
 

@@ -22,9 +22,9 @@ const (
 
 var (
 	errUnclaimed      = errors.New("its part of the bucket has not been checked yet")
-	errOtherMode      = errors.New("it was tiered in another mode, and a plugin broker would take the offload daemon's trims for expiry; go back to that mode")
+	errOtherMode      = errors.New("it was tiered in another mode, and a plugin broker would take the offload daemon's trims for expiry; go back to that mode, or move it over with `tierd restore`")
 	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
-		"or another metadata manager tiered this partition; restore the topic, or go back to that manager. Nothing is copied or deleted meanwhile")
+		"or another metadata manager tiered this partition; run `tierd import --from-bucket`, or go back to that manager. Nothing is copied or deleted meanwhile")
 )
 
 // claims are made in the background: a listing may take longer than any caller waits.
@@ -85,7 +85,7 @@ func (m *Manager) serveClaims(ctx context.Context) {
 		case c := <-m.claims.queue:
 			err := m.claim(ctx, c.partition)
 			// Under a name of its own, so that no passing failure can drown it.
-			if err == nil || errors.Is(err, errUnknownSegment) {
+			if err == nil || errors.Is(err, errUnknownSegment) || errors.Is(err, errStalePredecessor) {
 				m.opts.Report("tiering the topic "+c.partition.Topic, err)
 			}
 			m.claims.mu.Lock()
@@ -98,28 +98,39 @@ func (m *Manager) serveClaims(ctx context.Context) {
 	}
 }
 
-func (m *Manager) claim(ctx context.Context, id segment.Partition) error {
-	s, err := m.shardOf(ctx, id)
-	if err != nil {
-		return err
+// draftClaim returns the record that would claim id, and errUnclaimed if one is needed.
+func (m *Manager) draftClaim(ctx context.Context, id segment.Partition) (s *shard, record event, err error) {
+	if s, err = m.shardOf(ctx, id); err != nil {
+		return nil, record, err
 	}
 	if err := s.sync(ctx); err != nil {
-		return err
+		return nil, record, err
 	}
-	record := m.event(claimKind, segment.ID{Partition: id})
+	record = m.event(claimKind, segment.ID{Partition: id})
 	record.mode = s.mode
 	err = s.view(func() error {
 		record.logStart = s.logStart
 		_, err := s.claimed(id)
 		return err
 	})
+	return s, record, err
+}
+
+func (m *Manager) claim(ctx context.Context, id segment.Partition) error {
+	// The holds first: a restore and an import claim before they end.
+	holds, err := m.Holds(ctx, true)
+	if err != nil {
+		return err
+	}
+	s, record, err := m.draftClaim(ctx, id)
 	if !errors.Is(err, errUnclaimed) {
 		return err // nil if another broker has claimed it
 	}
-	if m.opts.Vouch != nil {
-		if err := m.opts.Vouch(ctx); err != nil {
-			return err
-		}
+	if _, held := holds[id.Topic]; held {
+		return errHeld
+	}
+	if follows, err := m.beginFollowing(ctx, id); follows || err != nil {
+		return err
 	}
 	if m.opts.Bucket != nil {
 		err = m.checkBucket(ctx, s, id)

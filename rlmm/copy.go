@@ -225,6 +225,24 @@ func (m *Manager) abandon(ctx context.Context, id segment.ID, uploaded *segment.
 	return s.write(ctx, events...)
 }
 
+// Abandon gives up a copy for the broker that began it, which is gone. It
+// reports whether the copy is garbage: if its finish was recorded first, it is not.
+func (m *Manager) Abandon(ctx context.Context, id segment.ID) (garbage bool, err error) {
+	s, err := m.shardOf(ctx, id.Partition)
+	if err == nil {
+		err = s.write(ctx, m.event(abandonKind, id))
+	}
+	if err != nil {
+		return false, fmt.Errorf("abandon %s: %w", id, err)
+	}
+	err = s.view(func() error {
+		p := s.partitions[keyOf(id.Partition)]
+		garbage = p == nil || p.entries[id.UUID] == nil || p.entries[id.UUID].abandoned
+		return nil
+	})
+	return garbage, err
+}
+
 // Delete records updates to DeleteStarted or DeleteFinished. Those that change
 // nothing are dropped, as in Kafka. With a Bucket, the sweeper takes a segment
 // over at DeleteStarted, and no query returns it any more.

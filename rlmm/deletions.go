@@ -64,6 +64,9 @@ func (d *deletions) check(ctx context.Context) error {
 			continue
 		}
 		for s, events := range homes[topic] {
+			if err := d.note(ctx, events, since); err != nil {
+				return err
+			}
 			for batch := range slices.Chunk(events, maxEvents) {
 				if err := s.write(ctx, batch...); err != nil {
 					return err
@@ -72,4 +75,12 @@ func (d *deletions) check(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// note tells the bucket, in which the objects stay for a while.
+func (d *deletions) note(ctx context.Context, events []event, at time.Time) (err error) {
+	for i := 0; i < len(events) && err == nil && d.opts.Bucket != nil && d.opts.DeleteGrace > 0; i++ {
+		err = d.opts.Bucket.NoteDeleted(ctx, events[i].meta.ID.Partition, at)
+	}
+	return err
 }

@@ -14,13 +14,15 @@ var (
 	ErrLost = errors.New("the metadata topic has lost records")
 	// ErrUnsafe means that a [Log] is set up in a way that can lose records.
 	ErrUnsafe = errors.New("the metadata topic is unsafe")
+	// ErrNoTopic means that a [Log] that must not be created is not there.
+	ErrNoTopic = errors.New("the topic does not exist")
 )
 
 // A Log is the compacted topic, and the cluster around it. [Topic] is the real
 // one. Its partitions are called shards, to tell them from the users' partitions.
 // Every call must end by itself when the cluster falls silent.
 type Log interface {
-	// Describe creates the topic if it is missing. It may fail with ErrUnsafe.
+	// Describe creates the topic if it is missing. It may fail with ErrUnsafe or ErrNoTopic.
 	Describe(ctx context.Context) (Shape, error)
 	// End returns an offset above every record that has been acknowledged.
 	End(ctx context.Context, shard int32) (int64, error)
@@ -65,4 +67,10 @@ type Bucket interface {
 	Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error]
 	// Delete removes all that the segments have left, and can be repeated.
 	Delete(ctx context.Context, segments ...segment.Metadata) error
+	// Noted reports whether the bucket shows that tierd has served p.
+	Noted(ctx context.Context, p segment.Partition) (bool, error)
+	// NoteDeleted makes the bucket say that the topic of p was deleted.
+	NoteDeleted(ctx context.Context, p segment.Partition, at time.Time) error
+	// DeleteNotes removes what partitions have left besides segments, and can be repeated.
+	DeleteNotes(ctx context.Context, partitions ...segment.Partition) error
 }

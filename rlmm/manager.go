@@ -18,11 +18,11 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tierd/tierd/segment"
@@ -48,8 +48,9 @@ type Options struct {
 	Offload bool
 	// DeleteGrace is how long a deleted segment's objects stay.
 	DeleteGrace time.Duration
-	// Vouch, if set, must pass before a partition is served for the first time.
-	Vouch func(ctx context.Context) error
+	// Predecessor, if set, is the topic of Kafka's own metadata manager. If it has
+	// records, it answers all queries until the import, and writes are refused.
+	Predecessor Log
 	// Report is told how each kind of background work went, again and again;
 	// nil means well. The default logs failures.
 	Report func(work string, err error)
@@ -62,6 +63,7 @@ type Manager struct {
 
 	claims claims
 	copies copies
+	old    predecessor
 
 	mu      sync.Mutex
 	shards  []*shard      // nil until the topic has been described
@@ -84,6 +86,7 @@ func New(log Log, o Options) *Manager {
 		log: log, opts: o, refusal: errLoading, changed: make(chan struct{}),
 		claims: claims{byKey: map[partitionKey]*claim{}, queue: make(chan *claim, 4096)},
 		copies: copies{byID: map[segment.ID]*openCopy{}},
+		old:    predecessor{followed: map[partitionKey]*shard{}},
 	}
 }
 
@@ -124,17 +127,7 @@ func (m *Manager) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var g errgroup.Group
-	g.SetLimit(8)
-	for _, s := range shards {
-		g.Go(func() error {
-			if err := s.sync(ctx); err != nil {
-				return err
-			}
-			return s.view(func() error { return nil })
-		})
-	}
-	return g.Wait()
+	return syncAll(ctx, slices.Concat(shards, m.followedShards()))
 }
 
 func (m *Manager) describe(ctx context.Context) ([]*shard, error) {
@@ -203,6 +196,9 @@ func (m *Manager) noteLoss(err error) {
 	m.mu.Lock()
 	m.lost = cmp.Or(m.lost, err)
 	m.mu.Unlock()
+	m.old.mu.Lock()
+	clear(m.old.followed) // a partition whose claim was lost must not fall back on the predecessor
+	m.old.mu.Unlock()
 	m.opts.Report("keeping "+TopicName+" whole", err)
 }
 
@@ -210,17 +206,24 @@ func (m *Manager) event(k kind, id segment.ID) event {
 	return event{kind: k, meta: segment.Metadata{ID: id, BrokerID: m.opts.BrokerID, EventTime: time.Now().UnixMilli()}}
 }
 
-// shardOf waits while the Manager starts.
 func (m *Manager) shardOf(ctx context.Context, p segment.Partition) (*shard, error) {
+	shards, err := m.awaitShards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return shards[crc32.ChecksumIEEE(kbin.AppendInt32(p.TopicID[:], p.Index))%uint32(len(shards))], nil
+}
+
+// awaitShards waits while the Manager starts.
+func (m *Manager) awaitShards(ctx context.Context) ([]*shard, error) {
 	for {
 		m.mu.Lock()
 		shards, refusal, changed := m.shards, m.refusal, m.changed
 		m.mu.Unlock()
 		if refusal == nil {
-			hash := crc32.ChecksumIEEE(kbin.AppendInt32(p.TopicID[:], p.Index))
-			return shards[hash%uint32(len(shards))], nil
+			return shards, nil
 		}
-		if errors.Is(refusal, ErrUnsafe) || ctx.Err() != nil {
+		if errors.Is(refusal, ErrUnsafe) || errors.Is(refusal, ErrNoTopic) || ctx.Err() != nil {
 			return nil, refusal
 		}
 		select {

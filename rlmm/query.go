@@ -1,6 +1,7 @@
 package rlmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,25 +10,43 @@ import (
 )
 
 // query calls look with the state of id, once that may be served. With fresh
-// set, the state holds all that was acknowledged before the call.
+// set, the state holds all that was acknowledged before the call. It returns
+// the shard that answered.
 func (m *Manager) query(ctx context.Context, id segment.Partition, fresh bool, look func(*partition)) (*shard, error) {
-	s, err := m.shardOf(ctx, id)
-	try := func() error {
-		return s.view(func() error {
+	ours, err := m.shardOf(ctx, id)
+	s := ours
+	try := func(fresh bool) (err error) {
+		s = ours
+		err = s.view(func() error {
 			p, err := s.claimed(id)
 			if err == nil {
 				look(p)
 			}
 			return err
 		})
+		if !errors.Is(err, errUnclaimed) {
+			return err
+		}
+		if s = m.followedBy(id); s == nil {
+			return err
+		}
+		if fresh {
+			if err := s.sync(ctx); err != nil {
+				return err
+			}
+		}
+		return s.view(func() error {
+			look(cmp.Or(s.partitions[keyOf(id)], &partition{id: id}))
+			return nil
+		})
 	}
-	if err == nil && (fresh || try() != nil) {
-		if err = s.sync(ctx); err == nil {
-			err = try()
+	if err == nil && (fresh || try(false) != nil) {
+		if err = ours.sync(ctx); err == nil {
+			err = try(fresh)
 		}
 		if errors.Is(err, errUnclaimed) {
 			if err = m.awaitClaim(ctx, id); err == nil {
-				err = try()
+				err = try(fresh)
 			}
 		}
 	}
@@ -80,8 +99,12 @@ func (m *Manager) FindWithTxnIndex(ctx context.Context, p segment.Partition, epo
 func (m *Manager) Following(after segment.Metadata) (next segment.Metadata, ok bool) {
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
-	if s, err := m.shardOf(now, after.ID.Partition); err == nil {
-		_ = s.view(func() error { // a failure is a "no"
+	ours, _ := m.shardOf(now, after.ID.Partition) // a failure is a "no"
+	for _, s := range []*shard{ours, m.followedBy(after.ID.Partition)} {
+		if s == nil || ok {
+			continue
+		}
+		_ = s.view(func() error {
 			if p := s.partitions[keyOf(after.ID.Partition)]; p != nil {
 				if e := p.find(AllEpochs, after.EndOffset+1); e != nil {
 					next, ok = p.metadata(e), true

@@ -33,11 +33,19 @@ const (
 	logStartKind // the records before it are deleted
 	gapKind      // the records from it on were lost before they were copied
 
+	// These lie in the first shard.
+	importKind // the predecessor has been imported
+	holdKind   // a topic name is held
+	replyKind  // a broker's reply to a hold
+
 	kindCount
 )
 
 func (k kind) isStep() bool { return startKind <= k && k <= abandonKind }
 func (k kind) isMark() bool { return k == logStartKind || k == gapKind }
+
+func (k kind) isHold() bool   { return k == holdKind || k == replyKind }
+func (k kind) isGlobal() bool { return k == layoutKind || k >= importKind }
 
 func kindOf(s segment.State) kind { return startKind + kind(s) }
 
@@ -68,13 +76,18 @@ type event struct {
 func (e event) record() Record {
 	m := e.meta
 	key := []byte{byte(e.kind)}
-	if e.kind != layoutKind {
+	if !e.kind.isGlobal() {
 		key = kbin.AppendInt32(kbin.AppendUuid(key, m.ID.Partition.TopicID), m.ID.Partition.Index)
 	}
 	if e.kind.isStep() {
 		key = kbin.AppendUuid(key, m.ID.UUID)
 	} else if e.kind.isMark() {
 		key = kbin.AppendInt64(kbin.AppendInt32(key, e.epoch), m.StartOffset)
+	} else if e.kind.isHold() {
+		key = kbin.AppendString(key, m.ID.Partition.Topic)
+	}
+	if e.kind == replyKind {
+		key = kbin.AppendInt32(key, m.BrokerID)
 	}
 	if e.tombstone {
 		return Record{Key: key}
@@ -87,7 +100,7 @@ func (e event) record() Record {
 		v = kbin.AppendInt64(kbin.AppendInt8(kbin.AppendString(v, m.ID.Partition.Topic), e.mode), e.logStart)
 	case gapKind:
 		v = kbin.AppendInt64(v, m.EndOffset)
-	case deletionKind, abandonKind, logStartKind:
+	case deletionKind, abandonKind, logStartKind, importKind:
 	case startKind:
 		v = kbin.AppendString(v, m.ID.Partition.Topic)
 		v = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(v, m.StartOffset), m.EndOffset), m.MaxTimestamp)
@@ -111,13 +124,18 @@ func decode(r Record) (event, error) {
 	if e.kind >= kindCount {
 		return e, fmt.Errorf("its kind, %d, is unknown", e.kind)
 	}
-	if e.kind != layoutKind {
+	if !e.kind.isGlobal() {
 		m.ID.Partition.TopicID, m.ID.Partition.Index = k.Uuid(), k.Int32()
 	}
 	if e.kind.isStep() {
 		m.ID.UUID = k.Uuid()
 	} else if e.kind.isMark() {
 		e.epoch, m.StartOffset = k.Int32(), k.Int64()
+	} else if e.kind.isHold() {
+		m.ID.Partition.Topic = k.String()
+	}
+	if e.kind == replyKind {
+		m.BrokerID = k.Int32()
 	}
 	if !k.Ok() || len(k.Src) > 0 {
 		return e, errMalformed
@@ -129,8 +147,11 @@ func decode(r Record) (event, error) {
 	if version := v.Int8(); version != recordVersion {
 		return e, fmt.Errorf("its version, %d, is unknown", version)
 	}
+	keyed := m.BrokerID
 	e.decodeValue(&v)
 	switch {
+	case e.kind == replyKind && m.BrokerID != keyed:
+		return e, errMalformed
 	case !v.Ok() || len(v.Src) > 0 || e.kind == layoutKind && e.shards < 1:
 		return e, errMalformed
 	case e.kind == startKind:
@@ -149,7 +170,7 @@ func (e *event) decodeValue(v *kbin.Reader) {
 		m.ID.Partition.Topic, e.mode, e.logStart = v.String(), v.Int8(), v.Int64()
 	case gapKind:
 		m.EndOffset = v.Int64()
-	case deletionKind, abandonKind, logStartKind:
+	case deletionKind, abandonKind, logStartKind, importKind:
 	case startKind:
 		m.ID.Partition.Topic = v.String()
 		m.StartOffset, m.EndOffset, m.MaxTimestamp = v.Int64(), v.Int64(), v.Int64()

@@ -39,6 +39,9 @@ func goldenEvents() []event {
 		{kind: abandonKind, meta: stamp(id, nil)},
 		{kind: logStartKind, meta: mark(150, 0), epoch: 4},
 		{kind: gapKind, meta: mark(200, 299), epoch: 4},
+		{kind: importKind, meta: stamp(segment.ID{}, nil)},
+		{kind: holdKind, meta: stamp(segment.ID{Partition: segment.Partition{Topic: "orders"}}, []byte("order"))},
+		{kind: replyKind, meta: stamp(segment.ID{Partition: segment.Partition{Topic: "orders"}}, []byte("reply"))},
 	}
 }
 
@@ -78,7 +81,7 @@ func FuzzRecord(f *testing.F) {
 				t.Errorf("%+v came back as %+v, %v", e, again, err)
 			}
 		}
-		if s.apply(Record{Key: key}); len(s.partitions)+len(s.unreadable) > 0 {
+		if s.apply(Record{Key: key}); len(s.partitions)+len(s.holds)+len(s.unreadable) > 0 {
 			t.Error("its tombstone did not undo the record")
 		}
 	})

@@ -95,7 +95,7 @@ func (d *daemon) upload(s fake.Segment) error {
 	if err := d.Start(ctx, s.Metadata); err != nil {
 		return err
 	}
-	return d.Upload(ctx, s.Metadata, func() error { return d.s.Upload(ctx, w.bucket) })
+	return d.Upload(ctx, s.Metadata, func() error { return s.Upload(ctx, d.w.bucket) })
 }
 
 func (d *daemon) finish(s fake.Segment) error {

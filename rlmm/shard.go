@@ -20,6 +20,7 @@ type shard struct {
 	topic    segment.UUID
 	number   int32
 	mode     int8
+	foreign  bool // it is the predecessor's
 	hideFrom segment.State
 	maxAge   time.Duration
 	onLoss   func(error)
@@ -33,6 +34,8 @@ type shard struct {
 	loaded     bool
 	logStart   int64
 	layout     int32
+	imported   bool
+	holds      map[string]Hold
 	partitions map[partitionKey]*partition
 	unreadable map[string]error // by key
 }
@@ -42,6 +45,7 @@ func (s *shard) reset() {
 	defer s.mu.Unlock()
 	s.cursor, s.began, s.loaded, s.layout = Cursor{}, wallClock(), false, 0
 	s.partitions, s.unreadable = map[partitionKey]*partition{}, map[string]error{}
+	s.imported, s.holds = false, map[string]Hold{}
 }
 
 // wallClock goes on while the machine is suspended, as the cleaner does.
@@ -66,6 +70,9 @@ func (s *shard) write(ctx context.Context, events ...event) error {
 }
 
 func (s *shard) append(ctx context.Context, events []event) (int64, error) {
+	if s.foreign {
+		return 0, errFollowing
+	}
 	records := make([]Record, len(events))
 	for i, e := range events {
 		records[i] = e.record()
@@ -153,6 +160,10 @@ func tombstone(k kind, id segment.ID) event {
 }
 
 func (s *shard) apply(r Record) {
+	if s.foreign {
+		s.applyKafka(r)
+		return
+	}
 	delete(s.unreadable, string(r.Key))
 	e, err := decode(r)
 	if err != nil {
@@ -162,10 +173,20 @@ func (s *shard) apply(r Record) {
 		}
 		return
 	}
-	if e.kind == layoutKind {
+	switch e.kind {
+	case layoutKind:
 		s.layout = e.shards
-		return
+	case importKind:
+		s.imported = !e.tombstone
+	case holdKind, replyKind:
+		s.applyHold(e)
+	default:
+		s.applyEvent(e)
 	}
+}
+
+// applyEvent takes one that concerns a partition.
+func (s *shard) applyEvent(e event) {
 	id := e.meta.ID.Partition
 	p := s.partitions[keyOf(id)]
 	if p == nil {

@@ -26,6 +26,7 @@ type sweeper struct {
 // A plan is one batch of a sweep.
 type plan struct {
 	objects    []segment.Metadata
+	notes      []segment.Partition
 	tombstones []event
 }
 
@@ -65,6 +66,11 @@ func (w *sweeper) sweepShard(ctx context.Context, s *shard, seen map[segment.ID]
 		}
 		if len(next.objects) > 0 {
 			if err := w.opts.Bucket.Delete(ctx, next.objects...); err != nil {
+				return err
+			}
+		}
+		if len(next.notes) > 0 && w.opts.Bucket != nil {
+			if err := w.opts.Bucket.DeleteNotes(ctx, next.notes...); err != nil {
 				return err
 			}
 		}
@@ -118,13 +124,14 @@ func (w *sweeper) planPartition(next *plan, p *partition, seen map[segment.ID]ti
 			return
 		}
 	}
-	if id := (segment.ID{Partition: p.id}); len(p.entries)+len(p.marks) == 0 && len(next.tombstones) < maxEvents-2 {
+	if id := (segment.ID{Partition: p.id}); len(p.entries)+len(p.marks) == 0 && len(next.tombstones) < maxEvents-2 && w.pastGrace(p.deletion.meta.EventTime) {
+		next.notes = append(next.notes, p.id)
 		next.tombstones = append(next.tombstones, tombstone(claimKind, id), tombstone(deletionKind, id))
 	}
 }
 
 // due reports whether e is garbage whose time has come.
-func (w *sweeper) due(p *partition, e *entry) bool {
+func (m *Manager) due(p *partition, e *entry) bool {
 	since := e.eventTime
 	if p.visible(e) {
 		if p.deletion == nil {
@@ -132,12 +139,15 @@ func (w *sweeper) due(p *partition, e *entry) bool {
 		}
 		since = p.deletion.meta.EventTime
 	}
-	age := time.Since(time.UnixMilli(since))
 	switch {
 	case e.abandoned:
 		return true
 	case e.open():
-		return age >= starterPatience
+		return time.Since(time.UnixMilli(since)) >= starterPatience
 	}
-	return w.opts.DeleteGrace == 0 || age >= w.opts.DeleteGrace
+	return m.pastGrace(since)
+}
+
+func (m *Manager) pastGrace(since int64) bool {
+	return m.opts.DeleteGrace == 0 || time.Since(time.UnixMilli(since)) >= m.opts.DeleteGrace
 }

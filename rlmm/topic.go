@@ -34,10 +34,13 @@ type TopicOptions struct {
 	ReplicationFactor int16
 	// MinISR defaults to 2, or to the replication factor if that is less.
 	MinISR int16
+	// MustExist makes a missing topic [ErrNoTopic], and creates none.
+	MustExist bool
 }
 
 // A Topic is the [Log] in a Kafka cluster.
 type Topic struct {
+	name   string
 	client *kgo.Client
 	admin  *kadm.Client
 	opts   TopicOptions
@@ -45,7 +48,7 @@ type Topic struct {
 
 // NewTopic returns the Log in client's cluster. It makes no request.
 func NewTopic(client *kgo.Client, o TopicOptions) *Topic {
-	return &Topic{client: client, admin: kadm.NewClient(client), opts: o}
+	return &Topic{name: TopicName, client: client, admin: kadm.NewClient(client), opts: o}
 }
 
 // describe asks a broker, and not the client's cache.
@@ -72,8 +75,10 @@ var errMalformedReply = errors.New("the broker's reply does not match the reques
 // Describe implements [Log].
 func (t *Topic) Describe(ctx context.Context) (shape Shape, err error) {
 	err = retry(ctx, func(ctx context.Context) error {
-		topic, err := t.describe(ctx, TopicName)
-		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		topic, err := t.describe(ctx, t.name)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) && t.opts.MustExist {
+			return ErrNoTopic
+		} else if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			err = cmp.Or(t.create(ctx), err)
 		}
 		if err != nil {
@@ -83,10 +88,12 @@ func (t *Topic) Describe(ctx context.Context) (shape Shape, err error) {
 		for _, p := range topic.Partitions {
 			shape.Leaders[p.Partition] = p.Leader
 		}
-		shape.TombstoneLife, err = t.checkSettings(ctx)
+		if t.name == TopicName {
+			shape.TombstoneLife, err = t.checkSettings(ctx)
+		}
 		return err
 	})
-	return shape, explain("describe", err)
+	return shape, t.explain("describe", err)
 }
 
 func (t *Topic) create(ctx context.Context) error {
@@ -203,7 +210,7 @@ func (t *Topic) Gone(ctx context.Context, topics []segment.UUID) ([]segment.UUID
 	return gone, nil
 }
 
-func explain(verb string, err error) error {
+func (t *Topic) explain(verb string, err error) error {
 	var remedy string
 	switch {
 	case err == nil:
@@ -215,5 +222,5 @@ func explain(verb string, err error) error {
 	case errors.Is(err, kerr.NotEnoughReplicas), errors.Is(err, kerr.NotEnoughReplicasAfterAppend):
 		remedy = "; bring its replicas back"
 	}
-	return fmt.Errorf("%s %s: %w%s", verb, TopicName, err, remedy)
+	return fmt.Errorf("%s %s: %w%s", verb, t.name, err, remedy)
 }

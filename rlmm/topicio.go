@@ -50,6 +50,7 @@ func retry(ctx context.Context, call func(context.Context) error) error {
 
 type leader struct {
 	*kgo.Broker
+	name  string
 	topic segment.UUID
 	epoch int32
 }
@@ -59,7 +60,7 @@ func (t *Topic) atLeader(ctx context.Context, shard int32, call func(context.Con
 	maxAge := tick
 	return retry(ctx, func(ctx context.Context) error {
 		req := kmsg.NewPtrMetadataRequest()
-		req.Topics = []kmsg.MetadataRequestTopic{{Topic: new(TopicName)}}
+		req.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.name}}
 		resp, err := t.client.RequestCachedMetadata(ctx, req, maxAge)
 		maxAge = retryPause
 		if err != nil {
@@ -71,7 +72,7 @@ func (t *Topic) atLeader(ctx context.Context, shard int32, call func(context.Con
 			}
 			for _, p := range topic.Partitions {
 				if p.Partition == shard && p.Leader >= 0 {
-					return call(ctx, leader{t.client.Broker(int(p.Leader)), topic.TopicID, p.LeaderEpoch})
+					return call(ctx, leader{t.client.Broker(int(p.Leader)), t.name, topic.TopicID, p.LeaderEpoch})
 				}
 			}
 		}
@@ -88,14 +89,14 @@ func (t *Topic) End(ctx context.Context, shard int32) (int64, error) {
 		end, err = listOffset(ctx, l, shard, latest)
 		return err
 	})
-	return end, explain("read", err)
+	return end, t.explain("read", err)
 }
 
 func listOffset(ctx context.Context, l leader, shard int32, which int64) (int64, error) {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.Timestamp = shard, l.epoch, which
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: TopicName, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: l.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
 	resp, err := req.RequestWith(ctx, l)
 	if err != nil {
 		return 0, err
@@ -111,7 +112,7 @@ func listOffset(ctx context.Context, l leader, shard int32, which int64) (int64,
 func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (page Page, err error) {
 	err = t.atLeader(ctx, shard, func(ctx context.Context, l leader) (err error) {
 		if l.topic != topic {
-			if now, err := t.describe(ctx, TopicName); err != nil || now.TopicID == topic {
+			if now, err := t.describe(ctx, t.name); err != nil || now.TopicID == topic {
 				return cmp.Or(err, error(kerr.UnknownTopicID)) // only our cache was old
 			}
 			return fmt.Errorf("%w: it was deleted, and has been created again", ErrLost)
@@ -131,13 +132,13 @@ func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from 
 		page, err = fetch(ctx, l, p)
 		return err
 	})
-	return page, explain("read", err)
+	return page, t.explain("read", err)
 }
 
 func fetch(ctx context.Context, l leader, p kmsg.FetchRequestTopicPartition) (Page, error) {
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes, req.SessionEpoch = pageBytes, -1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: TopicName, TopicID: l.topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: l.name, TopicID: l.topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	resp, err := req.RequestWith(ctx, l)
 	if err != nil {
 		return Page{}, err
@@ -175,7 +176,7 @@ func (t *Topic) Append(ctx context.Context, shard int32, records []Record) (int6
 		req := kmsg.NewPtrProduceRequest()
 		req.Acks, req.TimeoutMillis = -1, int32(callTimeout.Milliseconds())
 		req.Topics = []kmsg.ProduceRequestTopic{{
-			Topic: TopicName, TopicID: l.topic,
+			Topic: l.name, TopicID: l.topic,
 			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: shard, Records: batch}},
 		}}
 		resp, err := req.RequestWith(ctx, l)
@@ -194,7 +195,7 @@ func (t *Topic) Append(ctx context.Context, shard int32, records []Record) (int6
 		unsure = err
 		return nil
 	})
-	return end, explain("write to", cmp.Or(err, unsure))
+	return end, t.explain("write to", cmp.Or(err, unsure))
 }
 
 func encodeBatch(records []Record) []byte {

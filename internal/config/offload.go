@@ -28,7 +28,7 @@ func ParseOffload(file map[string]string) (o Offload, warnings []string, err err
 	if broker.flag("remote.log.storage.system.enable", false) {
 		return o, nil, rlm.ErrPluginBroker
 	}
-	id := cmp.Or(broker.text("node.id"), broker.text("broker.id"))
+	id := broker.nodeID()
 	if id == "" {
 		broker.fail("node.id", "is missing; give the broker's own server.properties")
 	}
@@ -36,11 +36,7 @@ func ParseOffload(file map[string]string) (o Offload, warnings []string, err err
 	o.Interval = milliseconds(broker.number("remote.log.manager.task.interval.ms", 30_000, 1, unbounded))
 	direct := broker.directListener()
 
-	// The keys of the two halves, as a broker would pass them to a plugin.
-	storage := newKeys(StoragePrefix, cut(file, StoragePrefix, map[string]string{"broker.id": id}))
-	metadata := newKeys(MetadataPrefix, cut(file, MetadataPrefix, map[string]string{
-		"broker.id": id, clientKeys + "bootstrap.servers": direct.address, clientKeys + "security.protocol": direct.protocol,
-	}))
+	storage, metadata := halves(file, id, direct)
 	o.Storage, o.Metadata = storage.storage(), metadata.metadata()
 	storage.gateway(&o, broker, direct)
 	warnings, storageErr := storage.finish()
@@ -91,6 +87,9 @@ func (k *keys) directListener() listener {
 		if l.name == name {
 			return l
 		}
+	}
+	if name == "PLAINTEXT" && k.text("listeners") == "" { // Kafka's default
+		return listener{name, ":9092", name}
 	}
 	k.fail("listeners", "has none named %.40q; set %s to one that is not behind the gateway", name, key)
 	return listener{}

@@ -41,12 +41,14 @@ func Run(ctx context.Context, c config.Offload, l net.Listener, log *slog.Logger
 		BrokerID: c.Storage.BrokerID, Bucket: remote.Bucket, Offload: true, DeleteGrace: c.Storage.DeleteGrace, Report: status.Report,
 	})
 
-	remote.Reader.Follow(metadata.Following)
-
 	log.Info("the gateway listens", "address", c.Listen, "upstream", c.Upstream, "tls", c.TLS != nil)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		metadata.Run(ctx)
+		return nil
+	})
+	g.Go(func() error {
+		remote.Attend(ctx, client, metadata, true)
 		return nil
 	})
 	g.Go(func() error {

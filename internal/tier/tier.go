@@ -1,11 +1,15 @@
-// Package tier stacks the parts that every mode of the daemon needs to reach
-// the bucket: store, rsm, cache and reader.
+// Package tier stacks the parts that a broker's daemon needs in either mode:
+// store, rsm, cache and reader, and the chores that keep an eye on them.
 package tier
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/http"
 	"sync"
 	"time"
 
@@ -13,9 +17,9 @@ import (
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/health"
+	"github.com/tierd/tierd/internal/metrics"
+	"github.com/tierd/tierd/internal/page"
 	"github.com/tierd/tierd/rsm"
-	"github.com/tierd/tierd/rsm/dirstore"
-	"github.com/tierd/tierd/rsm/s3store"
 )
 
 const probeInterval = time.Minute
@@ -26,64 +30,111 @@ type Tier struct {
 	Bucket *rsm.Bucket
 	Reader *fetch.Reader
 
-	cache   *chunkcache.Cache
-	stop    context.CancelFunc
-	probing sync.WaitGroup
-}
+	config config.Storage
+	log    *slog.Logger
+	health *health.Log
+	cache  *chunkcache.Cache
+	stop   context.CancelFunc
+	chores sync.WaitGroup
 
-// OpenStore makes no request.
-func OpenStore(ctx context.Context, c config.Storage) (rsm.Store, error) {
-	if c.Directory != "" {
-		return dirstore.New(c.Directory), nil
-	}
-	return s3store.New(ctx, c.S3)
+	mu       sync.Mutex
+	state    metrics.State
+	metadata error // why that is not ready
 }
 
 // Open waits for no request. ctx is only for the opening.
 func Open(ctx context.Context, c config.Storage, log *slog.Logger, status *health.Log) (*Tier, error) {
-	store, err := OpenStore(ctx, c)
+	store, err := c.Store(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tier{}
-	if t.Bucket, err = rsm.New(store, c.Bucket); err != nil {
+	t := &Tier{config: c, log: log, health: status}
+	t.state.Report.Broker, t.state.CacheLimit = c.BrokerID, c.Cache.Limit
+	m := metrics.New(t.snapshot)
+	if t.Bucket, err = rsm.New(m.Store(store), c.Bucket); err != nil {
 		return nil, err
 	}
-	c.Cache.Logger = log
+	c.Cache.Logger, c.Fetch.Observe = log, m.ObserveRead
 	if t.cache, err = chunkcache.Open(c.Cache); err != nil {
 		return nil, err
 	}
 	t.Reader = fetch.New(t.Bucket, t.cache, c.Fetch)
 	ctx, t.stop = context.WithCancel(context.Background())
-	t.probing.Go(func() { t.probe(ctx, c, log, status) })
+	t.chores.Go(func() { repeat(ctx, t.probe) })
+	if handler := page.Handler(m, t.snapshot); c.MetricsListen != "" {
+		t.chores.Go(func() { repeat(ctx, func(ctx context.Context) time.Duration { return t.serve(ctx, handler) }) })
+	}
 	return t, nil
 }
 
-func (t *Tier) probe(ctx context.Context, c config.Storage, log *slog.Logger, status *health.Log) {
-	for first := true; ; first = false {
-		err := t.Bucket.Probe(ctx, fmt.Sprintf("broker-%d", c.BrokerID))
-		if ctx.Err() != nil {
-			return
-		}
-		status.Report("the store probe", err)
-		pause := probeInterval
-		if err != nil {
-			pause = health.Quiet
-		} else if first {
-			log.Info("the store works", "bucket", c.S3.Bucket)
-		}
+// repeat calls step, which says how long to pause, until ctx ends.
+func repeat(ctx context.Context, step func(context.Context) time.Duration) {
+	for {
 		select {
+		case <-time.After(step(ctx)):
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
 		}
 	}
 }
 
-// Close is called when no read is under way.
+func (t *Tier) change(do func(*metrics.State)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	do(&t.state)
+}
+
+var errUnprobed = errors.New("the store has not been probed yet")
+
+func (t *Tier) snapshot() metrics.State {
+	used, _ := t.cache.Usage()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.state
+	if s.CacheBytes, s.NotReady = used, cmp.Or(s.StoreError, t.metadata); s.NotReady == nil && s.LastProbe.IsZero() {
+		s.NotReady = errUnprobed
+	}
+	return s
+}
+
+func (t *Tier) probe(ctx context.Context) time.Duration {
+	err := t.Bucket.Probe(ctx, fmt.Sprintf("broker-%d", t.config.BrokerID))
+	if ctx.Err() != nil {
+		return 0
+	}
+	t.health.Report("the store probe", err)
+	t.change(func(s *metrics.State) {
+		if err == nil && s.StoreError == nil && s.LastProbe.IsZero() {
+			t.log.Info("the store works", "bucket", cmp.Or(t.config.Directory, t.config.S3.Bucket))
+		}
+		if s.StoreError = err; err == nil {
+			s.LastProbe = time.Now()
+		}
+	})
+	if err != nil {
+		return health.Quiet
+	}
+	return probeInterval
+}
+
+// serve tries again if the address is taken: that must not stop tiering.
+func (t *Tier) serve(ctx context.Context, handler http.Handler) time.Duration {
+	const work = "serving rsm.config.metrics.listen"
+	l, err := net.Listen("tcp", t.config.MetricsListen)
+	if t.health.Report(work, err); err == nil {
+		server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+		if err := server.Serve(l); ctx.Err() == nil {
+			t.health.Report(work, err)
+		}
+	}
+	return 2 * health.Quiet
+}
+
+// Close is called when no read is under way, and Attend has returned.
 func (t *Tier) Close() {
 	t.stop()
-	t.probing.Wait()
+	t.chores.Wait()
 	t.Reader.Close()
 	_ = t.cache.Close() // it only releases a lock
 }

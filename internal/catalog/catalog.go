@@ -1,0 +1,153 @@
+// Package catalog says what a bucket holds, with no broker to ask: its topics, and each partition's log.
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/ordered"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+// Width is how many small objects are read side by side.
+const Width = 32
+
+// A Topic is one incarnation of a name.
+type Topic struct {
+	Name       string
+	ID         segment.UUID
+	Partitions []Partition // those that left anything, by number
+}
+
+// A Partition has a segment or a note.
+type Partition struct {
+	segment.Partition
+	Note *rsm.Note // nil if it has none
+	// NoteError is why a note that is there could not be read.
+	NoteError error
+}
+
+// LogStart is 0 if the bucket does not say.
+func (p Partition) LogStart() int64 {
+	if p.Note == nil {
+		return 0
+	}
+	return p.Note.LogStart
+}
+
+// Deleted is when the topic was, or zero if the bucket does not say so.
+func (t Topic) Deleted() time.Time {
+	for _, p := range t.Partitions {
+		if p.Note != nil && !p.Note.Deleted.IsZero() {
+			return p.Note.Deleted
+		}
+	}
+	return time.Time{}
+}
+
+// Count is how many partitions the topic has, as far as the bucket tells.
+func (t Topic) Count() (count int32) {
+	for _, p := range t.Partitions {
+		if count = max(count, p.Index+1); p.Note != nil {
+			count = max(count, p.Note.Partitions)
+		}
+	}
+	return count
+}
+
+// Partition returns an empty one if that has left nothing.
+func (t Topic) Partition(index int32) Partition {
+	if i, ok := slices.BinarySearchFunc(t.Partitions, index, func(p Partition, index int32) int { return int(p.Index - index) }); ok {
+		return t.Partitions[i]
+	}
+	return Partition{Partition: segment.Partition{TopicID: t.ID, Topic: t.Name, Index: index}}
+}
+
+// Topics returns those with a name, or with "" all, in order.
+func Topics(ctx context.Context, bucket *rsm.Bucket, name string) (topics []Topic, err error) {
+	ids, err := bucket.Partitions(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	for p, err := range ordered.Map(ctx, ordered.Of(slices.Values(ids)), Width, func(ctx context.Context, id segment.Partition) (*Partition, error) {
+		note, err := bucket.ReadNote(ctx, id)
+		if note != nil || errors.Is(err, segment.ErrCorrupt) {
+			return &Partition{id, note, err}, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, err := range bucket.Walk(ctx, id, 0) { // some stores keep a folder that has become empty
+			return &Partition{Partition: id}, err
+		}
+		return nil, nil
+	}) {
+		if err != nil {
+			return nil, err
+		} else if p == nil {
+			continue
+		}
+		if len(topics) == 0 || topics[len(topics)-1].ID != p.TopicID {
+			topics = append(topics, Topic{Name: p.Topic, ID: p.TopicID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, *p)
+	}
+	return topics, nil
+}
+
+// Select returns the topics with a name, and with an id if that is not empty. Finding none is an error.
+func Select(ctx context.Context, bucket *rsm.Bucket, name, id string) ([]Topic, error) {
+	if err := segment.CheckTopicName(name); err != nil {
+		return nil, err
+	}
+	topics, err := Topics(ctx, bucket, name)
+	if topics = slices.DeleteFunc(topics, func(t Topic) bool { return id != "" && t.ID.String() != id }); err == nil && len(topics) == 0 {
+		if id != "" {
+			name += fmt.Sprintf(" with the id %.40q", id)
+		}
+		err = fmt.Errorf("the bucket holds no topic %s; `tierd ls` shows those that it does", name)
+	}
+	return topics, err
+}
+
+// One is Select for a command that needs a single topic.
+func One(ctx context.Context, bucket *rsm.Bucket, name, id string) (Topic, error) {
+	topics, err := Select(ctx, bucket, name, id)
+	if err != nil {
+		return Topic{}, err
+	} else if len(topics) == 1 {
+		return topics[0], nil
+	}
+	var list strings.Builder
+	for _, t := range topics {
+		written, err := t.LastWritten(ctx, bucket)
+		if err != nil {
+			return Topic{}, err
+		}
+		fmt.Fprintf(&list, "\n  %s  %d partitions, last upload %s", t.ID, t.Count(), human.Time(written))
+		if !t.Deleted().IsZero() {
+			list.WriteString(", deleted " + human.Time(t.Deleted()))
+		}
+	}
+	return Topic{}, fmt.Errorf("%d topics have had the name %s; choose one with --topic-id:%s", len(topics), name, &list)
+}
+
+// LastWritten returns when the topic's newest segment was stored.
+func (t Topic) LastWritten(ctx context.Context, bucket *rsm.Bucket) (last time.Time, err error) {
+	for _, p := range t.Partitions {
+		for l, err := range bucket.Walk(ctx, p.Partition, 0) {
+			if err != nil {
+				return last, err
+			} else if l.Modified.After(last) {
+				last = l.Modified
+			}
+		}
+	}
+	return last, nil
+}

@@ -1,0 +1,92 @@
+package metrics
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tierd/tierd/internal/survey"
+)
+
+// A State is how the daemon is doing at one moment.
+type State struct {
+	// Report is the last survey. It is empty with Kafka's own metadata manager.
+	Report                 survey.Report
+	NotReady               error
+	StoreError             error
+	LastProbe              time.Time // that succeeded
+	CacheBytes, CacheLimit int64
+	// Bytes that this broker's sweeper is due to remove.
+	Expired, Failed int64
+}
+
+type gauges struct {
+	metrics *Metrics
+	state   func() State
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("tierd_"+name, help, labels, nil)
+}
+
+var (
+	lag        = describe("upload_lag_seconds", "Age of the oldest closed segment that is not in the bucket.", "topic", "partition")
+	localOnly  = describe("local_only_bytes", "Bytes that are only on the brokers.", "topic", "partition", "segment")
+	states     = describe("partition_state", "1 for the state that a partition is in.", "topic", "partition", "state")
+	stored     = describe("stored_bytes", "Bytes of finished segments, before any compression of tierd's.", "topic")
+	lost       = describe("lost_offsets", "Offsets that the broker dropped before they were copied.", "topic")
+	diskFull   = describe("disk_full_seconds", "Until a log directory is full, at the rate that segments pile up.")
+	probe      = describe("store_probe_success_timestamp_seconds", "When the store last passed a write, a read and a delete.")
+	cache      = describe("cache_bytes", "Bytes in the chunk cache.")
+	cacheLimit = describe("cache_limit_bytes", "The chunk cache's limit.")
+	garbage    = describe("garbage_bytes", "Bytes that are due to be removed, and still stored.", "kind")
+	damaged    = describe("damaged_segments", "Segments that a read found damaged in the last hour.", "topic", "kind")
+	ready      = describe("ready", "1 if the store works and the metadata is loaded.")
+)
+
+// Describe says nothing, which makes the collector an unchecked one.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	s := g.state()
+	set := func(d *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	bytes, offsets := map[string]int64{}, map[string]int64{}
+	for _, p := range s.Report.Partitions {
+		index, waited := strconv.Itoa(int(p.Index)), 0.0
+		if p.WaitingSegments > 0 {
+			waited = time.Since(p.WaitingSince).Seconds() // as of now, so that it grows even if surveys fail
+		}
+		set(lag, waited, p.Topic, index)
+		set(localOnly, float64(p.WaitingBytes), p.Topic, index, "closed")
+		set(localOnly, float64(p.OpenBytes), p.Topic, index, "open")
+		set(states, 1, p.Topic, index, string(p.State))
+		bytes[p.Topic], offsets[p.Topic] = bytes[p.Topic]+p.RemoteBytes, offsets[p.Topic]+p.LostOffsets
+	}
+	for topic := range bytes {
+		set(stored, float64(bytes[topic]), topic)
+		set(lost, float64(offsets[topic]), topic)
+	}
+	for labels, count := range g.metrics.Damaged() {
+		set(damaged, float64(count), labels[:]...)
+	}
+	soonest, isReady := math.Inf(1), 0.0
+	for _, d := range s.Report.Disks {
+		if d.FullIn != nil {
+			soonest = min(soonest, float64(*d.FullIn))
+		}
+	}
+	if s.NotReady == nil {
+		isReady = 1
+	}
+	set(diskFull, soonest)
+	set(ready, isReady)
+	set(probe, float64(max(s.LastProbe.Unix(), 0)))
+	set(cache, float64(s.CacheBytes))
+	set(cacheLimit, float64(s.CacheLimit))
+	set(garbage, float64(s.Expired), "deleted")
+	set(garbage, float64(s.Failed), "failed_copy")
+}

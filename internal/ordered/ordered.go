@@ -1,0 +1,58 @@
+// Package ordered does work side by side, and yields its results in order.
+package ordered
+
+import (
+	"context"
+	"iter"
+)
+
+// Map yields do of each value of in, with up to width calls under way. It ends
+// after the first error, of in or of do, and waits for the calls that it began.
+func Map[In, Out any](ctx context.Context, in iter.Seq2[In, error], width int, do func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
+	type result struct {
+		value Out
+		err   error
+	}
+	return func(yield func(Out, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		var queue []chan result
+		defer func() {
+			cancel()
+			for _, c := range queue {
+				<-c
+			}
+		}()
+		next := func() bool {
+			r := <-queue[0]
+			queue = queue[1:]
+			return yield(r.value, r.err) && r.err == nil
+		}
+		for value, err := range in {
+			c := make(chan result, 1)
+			if queue = append(queue, c); err != nil {
+				c <- result{err: err}
+				break
+			}
+			go func() {
+				out, err := do(ctx, value)
+				c <- result{out, err}
+			}()
+			if len(queue) == width && !next() {
+				return
+			}
+		}
+		for len(queue) > 0 && next() {
+		}
+	}
+}
+
+// Of yields values, with no error.
+func Of[T any](values iter.Seq[T]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for v := range values {
+			if !yield(v, nil) {
+				return
+			}
+		}
+	}
+}

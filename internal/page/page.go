@@ -1,0 +1,72 @@
+// Package page serves what is on metrics.listen: metrics, health, and a status page. All is read-only.
+package page
+
+import (
+	_ "embed"
+	"fmt"
+	"html/template"
+	"net/http"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/metrics"
+	"github.com/tierd/tierd/internal/survey"
+)
+
+// maxRows keeps the page light. Those that need someone come first.
+const maxRows = 500
+
+//go:embed page.html
+var pageText string
+
+var page = template.Must(template.New("").Funcs(template.FuncMap{
+	"bytes": human.Bytes, "age": human.Age, "seconds": human.Seconds, "bar": bar,
+}).Parse(pageText))
+
+// Handler calls state for each request.
+func Handler(m *metrics.Metrics, state func() metrics.State) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := state().NotReady; err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		s := state()
+		order := []survey.State{survey.Stuck, survey.Behind, survey.Paused, survey.OK}
+		rows := slices.SortedStableFunc(slices.Values(s.Report.Partitions), func(a, b survey.Partition) int {
+			return slices.Index(order, a.State) - slices.Index(order, b.State)
+		})
+		shown := min(len(rows), maxRows)
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'")
+		_ = page.Execute(w, map[string]any{"State": s, "Rows": rows[:shown], "More": len(rows) - shown, "Damaged": m.Damaged()}) // fails if the browser has gone
+	})
+	return mux
+}
+
+type stretch struct {
+	Class, Title string
+	Offsets      int64
+}
+
+func bar(p survey.Partition) (stretches []stretch) {
+	from := p.Start
+	for _, s := range []struct {
+		class, name string
+		to          int64
+	}{
+		{"remote", "in the bucket", min(p.LocalStart, p.RemoteEnd)}, {"both", "on both", p.RemoteEnd}, {"local", "local only", p.End},
+	} {
+		if s.to > from {
+			stretches, from = append(stretches, stretch{s.class, fmt.Sprintf("%s: offsets %d to %d", s.name, from, s.to-1), s.to - from}), s.to
+		}
+	}
+	return stretches
+}

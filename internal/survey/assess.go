@@ -1,0 +1,134 @@
+package survey
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+)
+
+// A State says whether a partition needs anyone.
+type State string
+
+// The states.
+const (
+	OK     State = "ok"
+	Behind State = "behind" // segments wait, and copies go on
+	Stuck  State = "stuck"
+	Paused State = "paused" // on purpose
+)
+
+// stuckAfter is how long segments may wait with no copy finished, and no cause found.
+const stuckAfter = 5 * time.Minute
+
+// facts are all that is known of one partition.
+type facts struct {
+	Surveyor
+	now      time.Time
+	interval time.Duration // between the broker's looks at it
+	store    error
+
+	cluster  string
+	topic    admin.Topic
+	settings admin.Settings
+	held     bool
+	summary  rlmm.Summary
+
+	start, stable, end int64 // as the broker tells them
+	dir                string
+	local              []localSegment
+	unreadable         error
+}
+
+// assess also returns the bytes per second by which its disk fills for lack of copies.
+func (f *facts) assess() (p Partition, growth float64) {
+	sum := f.summary
+	p = Partition{
+		ID: sum.Partition, Topic: sum.Partition.Topic, Index: sum.Partition.Index,
+		RemoteBytes: sum.Bytes, LastUpload: sum.LastCopy, LostOffsets: sum.Lost,
+		Start: f.start, LocalStart: f.start, End: f.end,
+	}
+	if f.Offload && sum.Segments > 0 { // the broker's log start is only the trim point
+		p.Start = min(f.start, max(sum.Offsets.First, sum.LogStart))
+	}
+	p.RemoteEnd = min(max(p.Start, sum.Offsets.Last+1), p.End)
+	var firstEnd, sinceFirst int64
+	for i, l := range f.local {
+		switch p.LocalBytes += l.size; {
+		case i == len(f.local)-1:
+			p.OpenBytes = l.size
+		case f.local[i+1].base <= max(p.RemoteEnd, f.start):
+		case p.WaitingSegments == 0:
+			p.WaitingSegments, p.WaitingBytes, p.WaitingSince, firstEnd = 1, l.size, l.closed, f.local[i+1].base
+		default:
+			p.WaitingSegments, p.WaitingBytes, sinceFirst = p.WaitingSegments+1, p.WaitingBytes+l.size, sinceFirst+l.size
+		}
+	}
+	if len(f.local) > 0 {
+		p.LocalStart = max(f.start, f.local[0].base)
+	}
+	if sum.Served {
+		p.Note = f.note()
+	}
+	p.State, p.Why = f.judge(p, firstEnd)
+	if waited := f.now.Sub(p.WaitingSince); p.WaitingSegments > 0 && p.State != OK && (p.State != Behind || waited > stuckAfter) {
+		growth = float64(sinceFirst+p.OpenBytes) / max(waited.Seconds(), 1)
+	}
+	return p, growth
+}
+
+// judge is told where the oldest segment that waits ends.
+func (f *facts) judge(p Partition, firstEnd int64) (State, string) {
+	waited, patience := f.now.Sub(p.WaitingSince), max(stuckAfter, 3*f.interval)
+	switch {
+	case f.unreadable != nil:
+		return Stuck, f.unreadable.Error()
+	case f.held && !f.summary.Served:
+		return Paused, "it is being restored"
+	case f.summary.Refusal != nil:
+		return Stuck, f.summary.Refusal.Error()
+	case f.settings.Get("remote.log.copy.disable") == "true":
+		return Paused, "remote.log.copy.disable=true"
+	case !f.settings.Tiered(f.Offload):
+		return Paused, "the topic no longer sets local.retention.ms or local.retention.bytes"
+	case f.summary.Followed && !f.KafkasManager:
+		return Paused, "copies wait for `tierd import --apply`"
+	case p.WaitingSegments == 0:
+		return OK, ""
+	case f.store != nil:
+		return Stuck, f.store.Error()
+	case waited < 2*f.interval+10*time.Second:
+		return OK, ""
+	}
+	state := Behind
+	if waited > patience && f.now.Sub(p.LastUpload) > patience {
+		state = Stuck
+	}
+	switch {
+	case firstEnd > f.stable && f.stable < f.end:
+		return state, fmt.Sprintf("a transaction that began at offset %d is still open; find it with kafka-transactions.sh find-hanging", f.stable)
+	case firstEnd > f.stable:
+		return state, "its followers have not caught up, or it is below min.insync.replicas"
+	case !f.summary.Served && !f.summary.Followed:
+		return state, "no daemon has begun to tier it; run `tierd doctor`, and look for tierd's errors in the log"
+	case state == Stuck:
+		return state, "no copy has finished lately, though the store works; check that the daemon runs, and look for its errors in the log"
+	}
+	return state, "copies are slower than segments close, or a backlog is draining"
+}
+
+func (f *facts) note() *rsm.Note {
+	n := &rsm.Note{
+		ClusterID: f.cluster, Partitions: int32(len(f.topic.Partitions)), Settings: f.settings.Own(), LogStart: f.start,
+		Replicas: int16(len(f.topic.Partitions[f.summary.Partition.Index].Replicas)),
+	}
+	if f.Offload {
+		n.LogStart = max(f.summary.LogStart, 0)
+	}
+	for _, key := range []string{"retention.ms", "retention.bytes"} { // another cluster may have other defaults
+		n.Settings[key] = f.settings.Get(key)
+	}
+	return n
+}

@@ -1,0 +1,108 @@
+package tier
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierd/tierd/internal/metrics"
+	"github.com/tierd/tierd/internal/restore"
+	"github.com/tierd/tierd/internal/survey"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	surveyInterval = 10 * time.Second
+	// surveyPatience is how long surveys may fail before that is news: brokers restart.
+	surveyPatience = 2 * time.Minute
+	parallelNotes  = 8
+)
+
+// Attend does the chores that need the cluster, until ctx ends: it surveys the
+// broker's partitions, keeps their notes in the bucket, and does this broker's
+// part of a restore.
+func (t *Tier) Attend(ctx context.Context, client *kgo.Client, metadata *rlmm.Manager, offload bool) {
+	t.Reader.Follow(metadata.Following)
+	surveyor := survey.Surveyor{Broker: t.config.BrokerID, Offload: offload, Client: client, Metadata: metadata}
+	seeder := restore.Seeder{Broker: t.config.BrokerID, Client: client, Metadata: metadata}
+	surveyed, written := time.Now(), map[segment.Partition]*rsm.Note{}
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	chores.Go(func() {
+		repeat(ctx, func(ctx context.Context) time.Duration {
+			_ = seeder.Step(ctx) // the command shows what a reply says, and that one is missing
+			return time.Second
+		})
+	})
+	chores.Go(func() {
+		repeat(ctx, func(ctx context.Context) time.Duration {
+			written = t.writeNotes(ctx, written)
+			return time.Second
+		})
+	})
+	repeat(ctx, func(ctx context.Context) time.Duration {
+		err := t.survey(ctx, surveyor)
+		if err == nil {
+			surveyed = time.Now()
+		}
+		if ctx.Err() == nil && (err == nil || time.Since(surveyed) > surveyPatience) {
+			t.health.Report("surveying the partitions", err)
+		}
+		if err != nil {
+			return surveyInterval / 5
+		}
+		return surveyInterval
+	})
+}
+
+func (t *Tier) survey(ctx context.Context, s survey.Surveyor) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*surveyInterval)
+	defer cancel()
+	expired, failed, unready := s.Metadata.Garbage()
+	t.change(func(state *metrics.State) { state.Expired, state.Failed, t.metadata = expired, failed, unready })
+	report, err := s.Take(ctx, t.snapshot().StoreError)
+	if err == nil {
+		t.change(func(state *metrics.State) { state.Report = report })
+	}
+	return err
+}
+
+// writeNotes writes those of the last survey that have changed, and returns all that are current.
+func (t *Tier) writeNotes(ctx context.Context, old map[segment.Partition]*rsm.Note) map[segment.Partition]*rsm.Note {
+	state := t.snapshot()
+	if state.StoreError != nil || time.Since(state.Report.Time) > 2*surveyInterval { // it may no longer lead them
+		return old
+	}
+	var mu sync.Mutex
+	written := map[segment.Partition]*rsm.Note{}
+	g, gctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelNotes)
+	for _, p := range state.Report.Partitions {
+		keep := func() {
+			mu.Lock()
+			defer mu.Unlock()
+			written[p.ID] = p.Note
+		}
+		if p.Note == nil || p.Note == old[p.ID] || reflect.DeepEqual(p.Note, old[p.ID]) {
+			keep()
+			continue
+		}
+		g.Go(func() error {
+			err := t.Bucket.WriteNote(gctx, p.ID, *p.Note)
+			if err == nil {
+				keep()
+			}
+			return err
+		})
+	}
+	if err := g.Wait(); ctx.Err() == nil {
+		t.health.Report("noting the topics' settings in the bucket", err)
+	}
+	return written
+}
