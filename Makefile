@@ -48,7 +48,7 @@ lint:
 	go vet ./...
 	$(GOLANGCI_LINT) run
 	libs=$$($(LAB) kafka-libs) && javac --release 17 -proc:none -Xlint:all,-path -Werror -cp "$$libs/*" -d .cache/lint-classes \
-		plugin/shim/tierd/kafka/*.java $(wildcard integration/testdata/java/*.java)
+		plugin/shim/tierd/kafka/*.java $(wildcard integration/testdata/java/*.java) cmd/tierd-lab/MetadataDriver.java
 
 ARCHES ?= amd64 arm64
 DIST ?= dist

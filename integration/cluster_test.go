@@ -42,6 +42,7 @@ func TestCluster(t *testing.T) {
 	t.Run("FrozenUploader", r.frozenUploader)
 	t.Run("MetadataBelowMinISR", r.metadataBelowMinISR)
 	t.Run("TopicDeletedWithItsLeaderDown", r.topicDeletedWithItsLeaderDown)
+	t.Run("EndsSound", r.endsSound)
 }
 
 func (r *rig) describe(ctx context.Context, topic string) (kadm.PartitionDetails, error) {

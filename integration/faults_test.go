@@ -38,6 +38,7 @@ func TestCrashes(t *testing.T) {
 	t.Run("TopicDeletedWhileTheStoreIsDown", r.topicDeletedWhileTheStoreIsDown)
 	t.Run("CacheDamagedUnderReaders", r.cacheDamagedUnderReaders)
 	t.Run("DaemonKilledAndFrozen", r.daemonKilledAndFrozen)
+	t.Run("EndsSound", r.endsSound)
 }
 
 // reading verifies a topic in the background, and returns a function that waits for that.

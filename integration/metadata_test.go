@@ -43,6 +43,18 @@ func TestMetadataTopic(t *testing.T) {
 	t.Run("Deleted", func(t *testing.T) {
 		r.refusesAfter(t, "deleted", "tiering the topic deleted fails.*"+unknown, func() { r.deleteTopic(t, rlmm.TopicName) })
 	})
+	t.Run("RebuiltFromTheBucket", func(t *testing.T) {
+		r.tierd(t, 0, "gc", "--apply", "--older-than", "0s") // all is unknown now, and must stay
+		wantText(t, r.tierd(t, 0, "import", "--from-bucket"), "Nothing was changed. --apply imports 4 partitions.")
+		r.tierd(t, 0, "import", "--from-bucket", "--apply")
+		wantText(t, r.tierd(t, 0, "import", "--from-bucket", "--apply"), "Imported 0 partitions.")
+		for _, topic := range []string{"policy", "truncated", "deleted"} {
+			r.produce(t, topic, 4_000, 6_000)
+			r.awaitTiered(t, topic)
+			r.verify(t, topic, 0, 6_000)
+		}
+		r.endsSound(t)
+	})
 }
 
 // refusesAfter tiers a topic, and harms the metadata. Then tierd must say so,
@@ -83,7 +95,7 @@ func (r *rig) metadataCompacted(t *testing.T) {
 	r.alter(t, rlmm.TopicName, lab.Settings{"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
 	r.produce(t, "churn", 2_000, 20_000)
 	r.awaitTiered(t, "churn")
-	start := r.awaitTrimmed(t, "churn", prefix, 14_000, 16_100)
+	start := r.awaitTrimmed(t, "churn", prefix, 14_000, 19_000) // the broker may count a segment twice while it copies it
 	eventually(t, func(ctx context.Context) error {
 		next := int64(0)
 		ends, err := r.admin.ListEndOffsets(ctx, rlmm.TopicName)
@@ -115,18 +127,20 @@ func TestWithKafkasMetadataManager(t *testing.T) {
 		"rlmm.config.remote.log.metadata.topic.num.partitions": "1",
 	}})
 	t.Run("Retention", r.retention)
-	t.Run("OursRefusesToTakeOver", func(t *testing.T) {
-		prefix := r.tier(t, "theirs", 3_000)
+	t.Run("ThereAndBack", func(t *testing.T) {
+		prefix, theirs := r.tier(t, "theirs", 3_000), r.broker.Settings
+		r.endsSound(t)
 		objects := r.objects(t, prefix)
-		r.broker.Stop()
-		r.broker.Settings = r.broker.Settings.With(lab.Plugin(jar))
-		check(t, r.broker.Start(t.Context()))
-		awaitLine(t, r.broker, 0, "another metadata manager tiered this partition")
-		throughout(t, 2*time.Second, func(context.Context) error {
-			if r.logStart(t, "theirs") != 0 || !maps.Equal(r.objects(t, prefix), objects) {
-				return errors.New("the log start or the objects have changed")
-			}
-			return nil
-		})
+		r.restartWith(t, r.broker, lab.Plugin(jar))
+		r.produce(t, "theirs", 3_000, 6_000)
+		r.verify(t, "theirs", 0, 6_000)
+		awaitLine(t, r.broker, 0, "tierd follows __remote_log_metadata, read-only")
+		wantText(t, r.tierd(t, 0, "status"), "PAUSED", "copies wait for `tierd import --apply`")
+		if r.logStart(t, "theirs") != 0 || !maps.Equal(r.objects(t, prefix), objects) {
+			t.Error("the log start or the objects have changed")
+		}
+		r.restartWith(t, r.broker, theirs)
+		r.awaitTiered(t, "theirs")
+		r.verify(t, "theirs", 0, 6_000)
 	})
 }

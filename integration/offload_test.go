@@ -39,6 +39,7 @@ func TestOffload(t *testing.T) {
 		t.Run("GroupsAcrossTheTrimPoint", r.groupsAcrossTheTrimPoint)
 		t.Run("OpenTransaction", r.openTransaction)
 		t.Run("StoppedDaemon", r.stoppedDaemon)
+		t.Run("EndsSound", r.endsSound)
 		t.Run("GapIsRecordedAndSkipped", r.gapIsRecordedAndSkipped)
 		t.Run("UsersDeleteRecords", r.usersDeleteRecords)
 		t.Run("FailsClosed", r.failsClosed)
@@ -54,6 +55,7 @@ func TestOffloadCluster(t *testing.T) {
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)
 	t.Run("ReplicaRebuiltInsideATransaction", r.replicaRebuiltInsideATransaction)
 	t.Run("EpochsBeforeTheTrim", r.epochsBeforeTheTrim)
+	t.Run("EndsSound", r.endsSound)
 }
 
 // localStart asks the broker itself.

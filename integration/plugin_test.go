@@ -22,6 +22,7 @@ func TestPlugin(t *testing.T) {
 		r.mainCases(t)
 		t.Run("LargeSegments", r.largeSegments)
 		t.Run("OtherClients", r.otherClients)
+		t.Run("EndsSound", r.endsSound)
 	})
 }
 

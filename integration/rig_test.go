@@ -32,7 +32,12 @@ type rig struct {
 // layRig starts nothing but the store and the proxy.
 func layRig(t *testing.T, store string, o lab.ClusterOptions) *rig {
 	t.Helper()
-	r := &rig{bucket: newBucket(t, store)}
+	return layRigOn(t, newBucket(t, store), o)
+}
+
+func layRigOn(t *testing.T, bucket *lab.Bucket, o lab.ClusterOptions) *rig {
+	t.Helper()
+	r := &rig{bucket: bucket}
 	r.proxy = lab.NewProxy(r.bucket.Endpoint)
 	r.proxy.Start()
 	t.Cleanup(r.proxy.Close)

@@ -135,13 +135,19 @@ func (r *rig) onlyTheDocumentedACLs(t *testing.T) {
 	awaitLine(t, r.broker, 0, "ERROR tierd .*AUTHORIZATION_FAILED.*grant tierd's principal the ACLs")
 	for _, acl := range []*kadm.ACLBuilder{
 		allow("tierd").Topics(rlmm.TopicName).Operations(kadm.OpCreate, kadm.OpRead, kadm.OpWrite, kadm.OpDescribeConfigs),
-		allow("tierd").Topics("secured").Operations(kadm.OpDescribe),
+		allow("tierd").Topics("secured").Operations(kadm.OpDescribe, kadm.OpDescribeConfigs),
+		allow("tierd").Topics(rlmm.PredecessorName).Operations(kadm.OpRead),
 		allow("tierd").Clusters().Operations(kadm.OpDescribeConfigs),
 	} {
 		r.grant(t, acl)
 	}
 	prefix := r.tier(t, "secured", 3_000)
 	r.verify(t, "secured", 0, 3_000)
+	wantText(t, r.tierd(t, 0, "status"), "secured-0")
+	wantText(t, r.tierd(t, 0, "doctor"), "__tierd_metadata is safe")
+	r.endsSound(t)
+	wrong := r.broker.Settings.With(lab.Settings{config.MetadataPrefix + clientKeys + "sasl.jaas.config": plainModule + " username=tierd password=hunter2;"})
+	wantText(t, tierd(t, saved(t, wrong), 1, "doctor"), "FAIL +broker .*SASL_AUTHENTICATION_FAILED")
 	r.deleteTopic(t, "secured")
 	r.awaitEmpty(t, prefix)
 }

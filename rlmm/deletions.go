@@ -60,12 +60,16 @@ func (d *deletions) check(ctx context.Context) error {
 		}
 	}
 	for topic, since := range d.goneSince {
-		if asked.Sub(since) < deletionProof {
-			continue
-		}
 		for s, events := range homes[topic] {
-			if err := d.note(ctx, events, since); err != nil {
-				return err
+			// At once, for those who look for it to undelete it; and again, after any late write of its leader's.
+			proven := asked.Sub(since) >= deletionProof
+			if proven || before[topic].IsZero() {
+				if err := d.note(ctx, events, since); err != nil {
+					return err
+				}
+			}
+			if !proven {
+				continue
 			}
 			for batch := range slices.Chunk(events, maxEvents) {
 				if err := s.write(ctx, batch...); err != nil {

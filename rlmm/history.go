@@ -12,7 +12,10 @@ import (
 )
 
 // A Range is the offsets from First to Last, both included.
-type Range struct{ First, Last int64 }
+type Range struct {
+	First int64 `json:"first"`
+	Last  int64 `json:"last"`
+}
 
 // A History is all that is recorded of an offloaded partition at one moment.
 // It must not be changed.
@@ -37,7 +40,7 @@ func (m *Manager) History(ctx context.Context, p segment.Partition, fresh bool) 
 
 func (p *partition) buildHistory() *History {
 	start := p.logStart()
-	h := &History{LogStart: start.offset, LogStartEpoch: start.epoch}
+	h := &History{LogStart: start.offset, LogStartEpoch: start.epoch, Gaps: p.gaps()}
 	if x := p.listed[AllEpochs]; x != nil {
 		h.Segments = make([]segment.Metadata, 0, x.Len())
 		x.Ascend(func(e *entry) bool {
@@ -47,12 +50,6 @@ func (p *partition) buildHistory() *History {
 			return true
 		})
 	}
-	for _, e := range p.marks {
-		if e.kind == gapKind {
-			h.Gaps = append(h.Gaps, Range{e.meta.StartOffset, e.meta.EndOffset})
-		}
-	}
-	slices.SortFunc(h.Gaps, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
 	return h
 }
 

@@ -27,8 +27,8 @@ type Summary struct {
 	Bytes    int64
 	Offsets  Range
 	LastCopy time.Time
-	LogStart int64 // -1 if none is recorded
-	Lost     int64 // offsets in gaps
+	LogStart int64   // -1 if none is recorded
+	Gaps     []Range // by first offset
 }
 
 // Load reads all that has been acknowledged, of the predecessor too unless that
@@ -116,11 +116,7 @@ func (s *shard) summarize(p *partition) Summary {
 	if lastCopy > 0 {
 		sum.LastCopy = time.UnixMilli(lastCopy)
 	}
-	for _, e := range p.marks {
-		if e.kind == gapKind {
-			sum.Lost += e.meta.EndOffset - e.meta.StartOffset + 1
-		}
-	}
+	sum.Gaps = p.gaps()
 	return sum
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -33,6 +34,16 @@ func (p *partition) logStart() markKey {
 		}
 	}
 	return best
+}
+
+func (p *partition) gaps() (gaps []Range) {
+	for _, e := range p.marks {
+		if e.kind == gapKind {
+			gaps = append(gaps, Range{e.meta.StartOffset, e.meta.EndOffset})
+		}
+	}
+	slices.SortFunc(gaps, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
+	return gaps
 }
 
 // spentMarks returns those that no longer say anything.

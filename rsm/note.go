@@ -25,6 +25,7 @@ type Note struct {
 	Replicas   int16             `json:"replicas"`   // likewise
 	Settings   map[string]string `json:"settings"`   // the topic's own, and its retention in any case
 	LogStart   int64             `json:"logStartOffset"`
+	Gaps       [][2]int64        `json:"gaps,omitempty"` // the first and last offsets of what was lost before its copy
 	Deleted    time.Time         `json:"deleted,omitzero"`
 }
 

@@ -46,7 +46,6 @@ type Batch struct {
 	MaxTimestamp   int64 // likewise
 	LeaderEpoch    int32 // likewise
 	Producer       int64 // likewise
-	ProducerEpoch  int16
 	Compressed     bool
 	Transactional  bool
 	Control        bool // it holds a transaction's marker
@@ -88,7 +87,7 @@ func ParseBatch(p []byte) (Batch, error) {
 		b.crc, b.crcFrom, b.crcTable = be.Uint32(p[17:]), 21, castagnoli
 		b.LastOffset += int64(int32(be.Uint32(p[23:])))
 		b.FirstTimestamp, b.MaxTimestamp = int64(be.Uint64(p[27:])), int64(be.Uint64(p[35:]))
-		b.LeaderEpoch, b.Producer, b.ProducerEpoch = int32(be.Uint32(p[12:])), int64(be.Uint64(p[43:])), int16(be.Uint16(p[51:]))
+		b.LeaderEpoch, b.Producer = int32(be.Uint32(p[12:])), int64(be.Uint64(p[43:]))
 		b.Compressed, b.Transactional, b.Control = p[22]&codecBits != 0, p[22]&transactionalBit != 0, p[22]&controlBit != 0
 	default:
 		return Batch{}, fmt.Errorf("%w: a batch has the unknown magic %d", ErrCorrupt, p[magicAt])

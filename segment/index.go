@@ -83,3 +83,14 @@ func FloorOffset(m Metadata, timeIndex []byte, timestamp int64) int64 {
 	}
 	return m.StartOffset + int64(be.Uint32(timeIndex[(after-1)*timeEntrySize+8:]))
 }
+
+// CutIndex returns the entries of m's offset or time index up to the offset last.
+func CutIndex(m Metadata, kind Index, index []byte, last int64) []byte {
+	size, at := offsetEntrySize, 0
+	if kind == TimeIndex {
+		size, at = timeEntrySize, 8
+	}
+	return index[:size*sort.Search(len(index)/size, func(i int) bool {
+		return m.StartOffset+int64(binary.BigEndian.Uint32(index[i*size+at:])) > last
+	})]
+}

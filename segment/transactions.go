@@ -35,9 +35,8 @@ func (a Aborted) AppendTo(index []byte) []byte {
 
 // An Open is a transaction that has no marker yet.
 type Open struct {
-	Producer      int64
-	ProducerEpoch int16
-	First         int64
+	Producer int64
+	First    int64
 }
 
 // OpenIn returns the transactions that a producer snapshot says are open. After
@@ -48,7 +47,7 @@ func OpenIn(snapshot []byte) (open []Open) {
 	be := binary.BigEndian
 	for at := header; at+entry <= len(snapshot); at += entry {
 		if first := int64(be.Uint64(snapshot[at+38:])); first >= 0 {
-			open = append(open, Open{int64(be.Uint64(snapshot[at:])), int16(be.Uint16(snapshot[at+8:])), first})
+			open = append(open, Open{int64(be.Uint64(snapshot[at:])), first})
 		}
 	}
 	return open

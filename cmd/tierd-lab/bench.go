@@ -30,6 +30,7 @@ var phases = []struct {
 	run  func(*bench, context.Context) error
 }{
 	{"main", (*bench).main}, {"beside", (*bench).beside}, {"gateway", (*bench).gateway}, {"tenfold", (*bench).tenfold},
+	{"replica", (*bench).replica}, {"restore", (*bench).restore}, {"metadata", (*bench).metadata},
 	{"restart", (*bench).restart}, {"partitions", (*bench).partitions}, {"limit", (*bench).limit}, {"codecs", (*bench).codecs},
 }
 

@@ -19,6 +19,7 @@ const (
 // A shaper makes a local store as slow as S3, and counts what passes.
 type shaper struct {
 	gets, downloaded, manifests, busy atomic.Int64
+	unshaped                          atomic.Bool // while a set-up is being made
 	firstWrite                        atomic.Pointer[time.Time]
 }
 
@@ -35,7 +36,9 @@ func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 	} else {
 		s.firstWrite.CompareAndSwap(nil, new(time.Now()))
 	}
-	time.Sleep(storeLatency)
+	if !s.unshaped.Load() {
+		time.Sleep(storeLatency)
+	}
 	p := &pace{began: time.Now()}
 	r.Body = pacedBody{r.Body, p}
 	next.ServeHTTP(pacedWriter{w, p, &s.downloaded}, r)

@@ -47,6 +47,21 @@ var (
 	limitPeak = row("Its fullest second, %")
 	limitSeek = row("Cold seek meanwhile, ms")
 
+	replicaSpeed = row("Cold read from a replica, MB/s")
+	brokerSpeed  = row("The same topic through the broker")
+	restoreTime  = row("Restore of two 1 MiB segments for each MiB of the backlog, s")
+	restoreBytes = row("Downloaded for that, % of the data")
+
+	loadTime   = row("Metadata of 1,000 segments for each MiB of the backlog: load, s")
+	loadBytes  = row("Bytes for each segment")
+	findSmall  = row("Lookup in a partition of a thousandth of them, ns")
+	findLarge  = row("In one of a tenth of them")
+	listTime   = row("The broker's listing of that one, ms")
+	quietStart = row("Start of the metadata manager with 100 segments, ms")
+	quietBytes = row("Its topic, kB")
+	churnStart = row("After a fifth of that many have come and gone: start, ms")
+	churnBytes = row("Its topic then, kB")
+
 	daemonMemory  = row("Daemon's peak resident memory, MiB")
 	onefoldMemory = row("For one backlog and its cold read")
 	tenfoldMemory = row("For ten times that")

@@ -117,7 +117,8 @@ func fetchOnce(ctx context.Context, broker kmsg.Requestor, places ...*place) err
 	}
 	for i, t := range resp.Topics {
 		at, answer := places[i], t.Partitions[0]
-		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil && !kerr.IsRetriable(err) || t.Topic != at.name && t.TopicID != at.id {
+		// As Java's consumer does, ask again after an unknown error: Kafka's own metadata manager gives one while it starts.
+		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil && !kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownServerError) || t.Topic != at.name && t.TopicID != at.id {
 			return fmt.Errorf("fetch %s at offset %d: %w", at.name, at.offset, err)
 		}
 		for data := answer.RecordBatches; ; {

@@ -4,7 +4,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -21,14 +20,27 @@ const (
 // A failure is an error of the work itself. Any other error means that it could not run.
 type failure struct{ error }
 
+// errFound is the failure of a command whose report has said what is wrong.
+var errFound = failure{errors.New("")}
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
 func main() {
 	root := &cobra.Command{
 		Use:           "tierd",
 		Short:         "Tiered storage for Apache Kafka",
+		Example:       "  tierd doctor --config /etc/kafka/server.properties\n  tierd status --config /etc/kafka/server.properties",
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().String("config", "", "the broker's server.properties `file`")
-	root.AddCommand(serveCommand(), offloadCommand(), pluginCommand(), versionCommand())
+	_ = root.MarkPersistentFlagFilename("config", "properties") // the flag exists
+	root.AddCommand(serveCommand(), offloadCommand(), replicaCommand(), doctorCommand(), statusCommand(), lsCommand(), catCommand(),
+		verifyCommand(), gcCommand(), restoreCommand(), importCommand(), pluginCommand(), versionCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)
@@ -36,7 +48,9 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "tierd:", err)
+	if !errors.Is(err, errFound) {
+		warn(err)
+	}
 	if errors.As(err, new(failure)) {
 		os.Exit(exitFailed)
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -25,11 +24,7 @@ connect through its gateway, which fills in the trimmed records.`,
 		Example: "  tierd offload --config /etc/kafka/server.properties",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			file := cmd.Flag("config").Value.String()
-			if file == "" {
-				return errors.New("offload needs --config, with the broker's server.properties")
-			}
-			settings, err := config.ReadFile(file)
+			settings, err := readSettings(cmd)
 			if err != nil {
 				return err
 			}
@@ -45,10 +40,7 @@ connect through its gateway, which fills in the trimmed records.`,
 			if err != nil {
 				return fmt.Errorf("rsm.config.gateway.listen: %w; the broker advertises this address, but must not listen on it", err)
 			}
-			if err := offload.Run(cmd.Context(), c, l, log); err != nil {
-				return failure{err}
-			}
-			return nil
+			return failed(offload.Run(cmd.Context(), c, l, log))
 		},
 	}
 }

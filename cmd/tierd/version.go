@@ -18,14 +18,14 @@ func versionCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// The golden files of rsm and rlmm hold these; docs/formats.md describes them.
-			const manifest, extras, metadata = 1, 1, 1
+			const manifest, extras, note, metadata = 1, 1, 1, 1
 			if asJSON {
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{
 					"version": version,
-					"formats": map[string]int{"manifest": manifest, "manifestExtras": extras, "metadata": metadata},
+					"formats": map[string]int{"manifest": manifest, "manifestExtras": extras, "note": note, "metadata": metadata},
 				})
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, metadata %d\n", version, manifest, extras, metadata)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, note %d, metadata %d\n", version, manifest, extras, note, metadata)
 			return err
 		},
 	}

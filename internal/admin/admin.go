@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -121,4 +122,22 @@ func BrokerSettings(ctx context.Context, client *kgo.Client, broker int32) (s Se
 // LogDirs returns those of a broker with these settings.
 func (s Settings) LogDirs() []string {
 	return strings.FieldsFunc(strings.ReplaceAll(cmp.Or(s.Get("log.dirs"), s.Get("log.dir")), ", ", ","), func(r rune) bool { return r == ',' })
+}
+
+// Committed returns the offsets of a topic that each group has committed, by partition.
+func Committed(ctx context.Context, client *kgo.Client, topic string) (map[string]map[int32]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	adm := kadm.NewClient(client)
+	groups, err := adm.ListGroups(ctx)
+	committed := map[string]map[int32]int64{}
+	for group, answer := range adm.FetchManyOffsets(ctx, groups.Groups()...) {
+		if committed[group] = map[int32]int64{}; groups[group].ProtocolType != "share" {
+			err = cmp.Or(err, answer.Err)
+		}
+		for index, o := range answer.Fetched[topic] {
+			committed[group][index] = o.At
+		}
+	}
+	return committed, err
 }

@@ -30,15 +30,3 @@ func Empty(first, last int64) []byte {
 		FirstTimestamp: -1, MaxTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
 	})
 }
-
-// Abort is the marker that aborts o.
-func Abort(o segment.Open, offset, timestamp int64) []byte {
-	const transactional, control = 16, 32
-	// The key is a version and the type, and the value a version and the coordinator's epoch: all 0.
-	record := kmsg.Record{Key: make([]byte, 4), Value: make([]byte, 6)}
-	record.Length = int32(len(record.AppendTo(nil)) - 1)
-	return Encode(kmsg.RecordBatch{
-		FirstOffset: offset, Attributes: transactional | control, FirstTimestamp: timestamp, MaxTimestamp: timestamp,
-		ProducerID: o.Producer, ProducerEpoch: o.ProducerEpoch, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(nil),
-	})
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/ordered"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -39,6 +40,14 @@ func (p Partition) LogStart() int64 {
 		return 0
 	}
 	return p.Note.LogStart
+}
+
+// Gaps are the losses that the bucket records.
+func (p Partition) Gaps() (gaps []rlmm.Range) {
+	for i := 0; p.Note != nil && i < len(p.Note.Gaps); i++ {
+		gaps = append(gaps, rlmm.Range{First: p.Note.Gaps[i][0], Last: p.Note.Gaps[i][1]})
+	}
+	return gaps
 }
 
 // Deleted is when the topic was, or zero if the bucket does not say so.
@@ -101,7 +110,10 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) (topics []Topi
 	return topics, nil
 }
 
-// Select returns the topics with a name, and with an id if that is not empty. Finding none is an error.
+// ErrNoTopic is the error of a Select that finds none.
+var ErrNoTopic = errors.New("the bucket holds no topic")
+
+// Select returns the topics with a name, and with an id if that is not empty.
 func Select(ctx context.Context, bucket *rsm.Bucket, name, id string) ([]Topic, error) {
 	if err := segment.CheckTopicName(name); err != nil {
 		return nil, err
@@ -111,7 +123,7 @@ func Select(ctx context.Context, bucket *rsm.Bucket, name, id string) ([]Topic, 
 		if id != "" {
 			name += fmt.Sprintf(" with the id %.40q", id)
 		}
-		err = fmt.Errorf("the bucket holds no topic %s; `tierd ls` shows those that it does", name)
+		err = fmt.Errorf("%w %s; `tierd ls` shows those that it does", ErrNoTopic, name)
 	}
 	return topics, err
 }

@@ -22,9 +22,8 @@ type Piece struct {
 const lookBack = 64
 
 // Manifests yields those of p that can matter from offset on, by start offset.
-// One that is deleted between the listing and its read is left out. known, if
-// set, may answer in place of the store.
-func Manifests(ctx context.Context, bucket *rsm.Bucket, p segment.Partition, offset int64, known func(segment.UUID) *rsm.Manifest) iter.Seq2[*rsm.Manifest, error] {
+// One that is deleted between the listing and its read is left out.
+func Manifests(ctx context.Context, bucket *rsm.Bucket, p segment.Partition, offset int64) iter.Seq2[*rsm.Manifest, error] {
 	listed := func(yield func(rsm.Listed, error) bool) {
 		var before []rsm.Listed
 		flush := func() bool {
@@ -45,9 +44,6 @@ func Manifests(ctx context.Context, bucket *rsm.Bucket, p segment.Partition, off
 	}
 	return func(yield func(*rsm.Manifest, error) bool) {
 		for m, err := range ordered.Map(ctx, listed, Width, func(ctx context.Context, l rsm.Listed) (*rsm.Manifest, error) {
-			if known != nil && known(l.ID.UUID) != nil {
-				return known(l.ID.UUID), nil
-			}
 			m, err := bucket.Describe(ctx, l.ID, l.StartOffset)
 			if errors.Is(err, rsm.ErrNoObject) {
 				return nil, nil

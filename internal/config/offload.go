@@ -32,7 +32,7 @@ func ParseOffload(file map[string]string) (o Offload, warnings []string, err err
 	if id == "" {
 		broker.fail("node.id", "is missing; give the broker's own server.properties")
 	}
-	o.LogDirs = splitList(cmp.Or(broker.text("log.dirs"), broker.text("log.dir"), "/tmp/kafka-logs"))
+	o.LogDirs = Server{File: file}.LogDirs()
 	o.Interval = milliseconds(broker.number("remote.log.manager.task.interval.ms", 30_000, 1, unbounded))
 	direct := broker.directListener()
 

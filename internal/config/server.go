@@ -33,6 +33,11 @@ type Server struct {
 // Get returns a setting of the broker's.
 func (s Server) Get(key string) string { return strings.TrimSpace(s.File[key]) }
 
+// LogDirs are the broker's.
+func (s Server) LogDirs() []string {
+	return splitList(cmp.Or(s.Get("log.dirs"), s.Get("log.dir"), "/tmp/kafka-logs"))
+}
+
 // KafkasManager reports whether the broker keeps segment metadata without tierd.
 func (s Server) KafkasManager() bool {
 	return !s.Offload && s.Get("remote.log.metadata.manager.class.name") != MetadataClass

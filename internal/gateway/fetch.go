@@ -154,7 +154,7 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 	o.answer.LogStartOffset, _ = v.first()
 	piece := v.at(offset)
 	if piece.Segment == nil && !v.history.Lost(piece.Range) {
-		return fmt.Errorf("offsets %d to %d of %s are neither on the broker nor in the bucket; its leader's daemon will record the loss", piece.First, piece.Last, v.partition)
+		return fmt.Errorf("offsets %d to %d of %s are not in the bucket, and no daemon has recorded them as lost yet; if that lasts, run `tierd verify`", piece.First, piece.Last, v.partition)
 	}
 
 	var records []byte

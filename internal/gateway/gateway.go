@@ -19,6 +19,7 @@ import (
 
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 // Limits; docs/offload.md states them.
@@ -39,15 +40,29 @@ const (
 
 // Options configure [Serve].
 type Options struct {
-	// Upstream is the broker's listener for clients.
-	Upstream string
+	// Dial reaches the broker's listener for clients.
+	Dial     func(context.Context) (net.Conn, error)
 	Cluster  Cluster
-	Metadata *rlmm.Manager
+	Metadata Metadata
 	Reader   *fetch.Reader
 	// ReadTimeout bounds the work for one reply.
 	ReadTimeout time.Duration
 	// Report is told how each kind of work went; nil means well.
 	Report func(work string, err error)
+}
+
+// Metadata is what the gateway needs of an [rlmm.Manager].
+type Metadata interface {
+	Knows(ctx context.Context, p segment.Partition) (bool, error)
+	History(ctx context.Context, p segment.Partition, fresh bool) (*rlmm.History, error)
+	SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error
+}
+
+// TCP is the [Options.Dial] of a broker at address.
+func TCP(address string) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) {
+		return (&net.Dialer{Timeout: firstRequestTimeout}).DialContext(ctx, "tcp", address)
+	}
 }
 
 type gateway struct {
@@ -67,9 +82,6 @@ func newGateway(o Options) *gateway {
 // Serve answers clients until ctx ends. It closes l.
 func Serve(ctx context.Context, l net.Listener, o Options) error {
 	g := newGateway(o)
-	dial := func(ctx context.Context) (net.Conn, error) {
-		return (&net.Dialer{Timeout: firstRequestTimeout}).DialContext(ctx, "tcp", o.Upstream)
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = l.Close() })
 	var pipes errgroup.Group
@@ -88,7 +100,7 @@ func Serve(ctx context.Context, l net.Listener, o Options) error {
 			return fmt.Errorf("accept: %w", err)
 		case err != nil: // out of file descriptors
 			time.Sleep(time.Second)
-		case !pipes.TryGo(func() error { g.serve(ctx, client, dial); return nil }):
+		case !pipes.TryGo(func() error { g.serve(ctx, client, o.Dial); return nil }):
 			_ = client.Close()
 			err = fmt.Errorf("%d are connected, which is the limit; look for a client that leaks connections", maxConnections)
 		}

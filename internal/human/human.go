@@ -1,11 +1,15 @@
-// Package human writes figures for people.
+// Package human writes figures for people, and reads theirs.
 package human
 
 import (
 	"fmt"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Bytes is like "6.9 MB".
@@ -49,4 +53,23 @@ func Stamp(ms int64) time.Time {
 		return t
 	}
 	return time.Time{}
+}
+
+// Count is like "1 segment" or "3 segments".
+func Count[N int | int32 | int64](n N, thing string) string { return english.Plural(int(n), thing, "") }
+
+// Printable escapes all that could drive a terminal, or begin a line of its own.
+// Its escapes are JSON's, so it can be applied to JSON too.
+func Printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
 }

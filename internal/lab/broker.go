@@ -28,6 +28,17 @@ func (s Settings) With(more ...Settings) Settings {
 	return all
 }
 
+// Write saves s as a properties file.
+func (s Settings) Write(path string) error {
+	var text strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(s)) {
+		if value := s[key]; value != "" {
+			fmt.Fprintf(&text, "%s=%s\n", key, strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(value))
+		}
+	}
+	return os.WriteFile(path, []byte(text.String()), 0o600)
+}
+
 // Java returns the arguments of a JVM that starts fast and stays small.
 func Java(classPath string, rest ...string) []string {
 	return append([]string{
@@ -53,22 +64,19 @@ type Broker struct {
 // LogDir is where the broker keeps its partitions.
 func (b *Broker) LogDir() string { return filepath.Join(b.Dir, "logs") }
 
+// File is the broker's server.properties, once it has been launched.
+func (b *Broker) File() string { return filepath.Join(b.Dir, "server.properties") }
+
 // CacheDir is where tierd keeps its chunks.
 func (b *Broker) CacheDir() string { return filepath.Join(b.Dir, "cache") }
 
 // Launch starts the broker, and does not wait for it. It formats an empty disk first.
 func (b *Broker) Launch(ctx context.Context) error {
-	var text strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(b.Settings)) {
-		if value := b.Settings[key]; value != "" {
-			fmt.Fprintf(&text, "%s=%s\n", key, strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(value))
-		}
-	}
-	file, classPath := filepath.Join(b.Dir, "server.properties"), filepath.Join(b.libs, "*")
+	file, classPath := b.File(), filepath.Join(b.libs, "*")
 	if err := os.MkdirAll(b.Dir, 0o755); err != nil {
 		return err
 	}
-	if err := os.WriteFile(file, []byte(text.String()), 0o600); err != nil {
+	if err := b.Settings.Write(file); err != nil {
 		return err
 	}
 	if _, err := os.Stat(b.LogDir()); err != nil {
@@ -131,10 +139,13 @@ func (b *Broker) Daemon() (int, error) {
 
 // LocalSegments returns the paths of a partition's log files, oldest first.
 func (b *Broker) LocalSegments(topic string, partition int32) []string {
-	dir := filepath.Join(b.LogDir(), fmt.Sprintf("%s-%d", topic, partition))
-	names, _ := fs.Glob(os.DirFS(dir), "*.log") // the pattern is valid
-	for i := range names {
-		names[i] = filepath.Join(dir, names[i])
+	var paths []string
+	for dir := range strings.SplitSeq(b.Settings["log.dirs"], ",") {
+		dir = filepath.Join(dir, fmt.Sprintf("%s-%d", topic, partition))
+		names, _ := fs.Glob(os.DirFS(dir), "*.log") // the pattern is valid
+		for _, name := range names {
+			paths = append(paths, filepath.Join(dir, name))
+		}
 	}
-	return names
+	return paths
 }

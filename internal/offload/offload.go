@@ -59,7 +59,7 @@ func Run(ctx context.Context, c config.Offload, l net.Listener, log *slog.Logger
 	})
 	g.Go(func() error {
 		return gateway.Serve(ctx, l, gateway.Options{
-			Upstream: c.Upstream, Cluster: gateway.NewCluster(client), Metadata: metadata, Reader: remote.Reader,
+			Dial: gateway.TCP(c.Upstream), Cluster: gateway.NewCluster(client), Metadata: metadata, Reader: remote.Reader,
 			ReadTimeout: c.Storage.ReadTimeout, Report: status.Report,
 		})
 	})

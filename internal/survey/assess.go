@@ -47,8 +47,11 @@ func (f *facts) assess() (p Partition, growth float64) {
 	sum := f.summary
 	p = Partition{
 		ID: sum.Partition, Topic: sum.Partition.Topic, Index: sum.Partition.Index,
-		RemoteBytes: sum.Bytes, LastUpload: sum.LastCopy, LostOffsets: sum.Lost,
+		RemoteBytes: sum.Bytes, LastUpload: sum.LastCopy,
 		Start: f.start, LocalStart: f.start, End: f.end,
+	}
+	for _, gap := range sum.Gaps {
+		p.LostOffsets += gap.Last - gap.First + 1
 	}
 	if f.Offload && sum.Segments > 0 { // the broker's log start is only the trim point
 		p.Start = min(f.start, max(sum.Offsets.First, sum.LogStart))
@@ -126,6 +129,9 @@ func (f *facts) note() *rsm.Note {
 	}
 	if f.Offload {
 		n.LogStart = max(f.summary.LogStart, 0)
+	}
+	for _, gap := range f.summary.Gaps {
+		n.Gaps = append(n.Gaps, [2]int64{gap.First, gap.Last})
 	}
 	for _, key := range []string{"retention.ms", "retention.bytes"} { // another cluster may have other defaults
 		n.Settings[key] = f.settings.Get(key)

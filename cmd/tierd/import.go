@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/migrate"
+	"github.com/tierd/tierd/internal/site"
+)
+
+func importCommand() *cobra.Command {
+	var apply, fromBucket bool
+	cmd := onSite(&cobra.Command{
+		Use:   "import",
+		Short: "Take segment metadata over from Kafka's own manager, or from the bucket",
+		Long: `Carry the records of __remote_log_metadata over, once every broker runs tierd's
+metadata manager. Copies and expiry then resume, and there is no way back to
+Kafka's manager. With --from-bucket, rebuild lost metadata from the manifests.
+
+It prints its plan, and acts only with --apply. If it is cut off, run it again.`,
+		Example: "  tierd import --apply --config server.properties\n  tierd import --from-bucket --config server.properties",
+		Args:    cobra.NoArgs,
+	}, func(ctx context.Context, s *site.Site, out *report, _ []string) error {
+		if err := s.Reach(ctx); err != nil {
+			return err
+		}
+		plan, err := migrate.NewPlan(ctx, s, fromBucket)
+		if errors.Is(err, migrate.ErrNotSwitched) {
+			return failure{err}
+		} else if err != nil {
+			return err
+		}
+		out.object(plan)
+		out.columns("TOPIC", "PARTITION", "SEGMENTS", "SIZE")
+		for _, p := range plan.Partitions {
+			out.row(p.Topic, p.Index, p.Segments, human.Bytes(p.Bytes))
+		}
+		if plan.Left > 0 {
+			out.say("Left out: %s of topics that no longer exist. `tierd gc` lists them.", human.Count(plan.Left, "segment"))
+		}
+		if !apply {
+			out.say("Nothing was changed. --apply imports %s.", human.Count(len(plan.Partitions), "partition"))
+			return nil
+		}
+		if err := plan.Apply(ctx); err != nil {
+			return failure{err}
+		}
+		out.say("Imported %s.", human.Count(len(plan.Partitions), "partition"))
+		return nil
+	})
+	cmd.Flags().BoolVar(&fromBucket, "from-bucket", false, "read the manifests of the topics that exist")
+	cmd.Flags().BoolVar(&apply, "apply", false, "carry the plan out")
+	return cmd
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/site"
+)
+
+// preview is `ls --if`.
+func preview(ctx context.Context, s *site.Site, out *report, name, id string, only int32, changes []string) error {
+	retention, err := catalog.ParseRetention(changes)
+	if err != nil {
+		return err
+	}
+	t, err := catalog.One(ctx, s.Bucket, name, id)
+	if err != nil {
+		return err
+	}
+	total, dropped := t.Stock(), map[int32]catalog.Stock{}
+	for _, p := range t.Partitions {
+		if only >= 0 && p.Index != only {
+			continue
+		}
+		if dropped[p.Index], err = retention.Dropped(ctx, s.Bucket, p); err != nil {
+			return err
+		}
+		total.Add(dropped[p.Index])
+	}
+	if total.Segments == 0 {
+		out.say("It would drop nothing now.")
+	} else {
+		out.say("It would drop %s, %s, with records up to %s.", human.Count(total.Segments, "segment"), human.Bytes(total.Bytes), human.Time(total.To))
+	}
+	if retention.Bytes > 0 {
+		out.say("Bytes that are only on the brokers count toward retention.bytes too, so it may drop more.")
+	}
+	var committed map[string]map[int32]int64
+	if err = s.Reach(ctx); err == nil && s.Cluster.Topics[t.Name].ID == t.ID {
+		committed, err = admin.Committed(ctx, s.Client, t.Name)
+	}
+	if err != nil {
+		warn("consumer groups were not checked: " + err.Error())
+	}
+	unread := map[string]int64{}
+	for _, group := range slices.Sorted(maps.Keys(committed)) {
+		for index, at := range committed[group] {
+			if d, ok := dropped[index]; ok && d.Segments > 0 && at <= d.Last {
+				unread[group] += d.Last + 1 - max(at, d.First)
+			}
+		}
+		if unread[group] > 0 {
+			out.say("The group %q has not read %d of those offsets.", group, unread[group])
+		}
+	}
+	out.object(struct {
+		catalog.Stock
+		Unread map[string]int64 `json:"unreadByGroup"`
+	}{total, unread})
+	return nil
+}

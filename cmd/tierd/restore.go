@@ -1,0 +1,144 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/restore"
+	"github.com/tierd/tierd/internal/site"
+)
+
+func restoreCommand() *cobra.Command {
+	var r restore.Request
+	var until string
+	var apply, cancel bool
+	cmd := onSite(&cobra.Command{
+		Use:   "restore TOPIC",
+		Short: "Bring a topic back from the bucket, at its offsets",
+		Long: `Create a topic from the segments that a lost or deleted one left in the bucket,
+in this cluster or a new one. They are copied inside the store, and the source
+stays as it is. The brokers' daemons do their part, so it runs from any machine.
+
+It prints its plan, and acts only with --apply. If it is cut off, run it again.`,
+		Example: `  tierd restore orders --config server.properties
+  tierd restore orders --to orders-march --until 2026-04-01 --apply --config server.properties`,
+		Args: cobra.ExactArgs(1), ValidArgsFunction: completeTopic,
+	}, func(ctx context.Context, s *site.Site, out *report, args []string) (err error) {
+		if r.Topic = args[0]; until != "" {
+			if r.Until, err = human.ParseTime(until); err != nil {
+				return err
+			}
+		}
+		if err := s.Connect(ctx); err != nil {
+			return err
+		} else if cancel {
+			return cancelRestore(ctx, s, out, cmp.Or(r.To, r.Topic), apply)
+		}
+		plan, err := restore.NewPlan(ctx, s, r)
+		if err != nil {
+			return err
+		}
+		if printPlan(out, plan); plan.State == restore.Done {
+			out.say("%s has been restored already.", plan.To)
+			return nil
+		} else if !apply {
+			out.say("Nothing was changed. --apply carries this out.")
+			return nil
+		}
+		_ = out.flush() // end reports it
+		if err := plan.Apply(ctx, showProgress()); err != nil {
+			return failure{fmt.Errorf("%w\nThe source is unchanged. Run this again to go on, or with --cancel to give up", err)}
+		}
+		out.say("%s is restored.", plan.To)
+		return nil
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&r.To, "to", "", "the new topic's `name`; the default is the old one")
+	flags.StringVar(&r.TopicID, "topic-id", "", topicIDHelp)
+	flags.StringVar(&until, "until", "", "stop before the first batch with a record after this `time`; UTC unless it has a zone")
+	flags.Int64Var(&r.Skip, "skip-offsets", 0, "leave this `number` of offsets unused, so that those of the lost tail are not used again")
+	flags.IntVar(&r.Replicas, "replicas", 0, "the replication `factor`; the default is the source's, as far as there are brokers")
+	flags.StringToStringVar(&r.Settings, "set", nil, "a `key=value` of the new topic, in place of the source's")
+	flags.BoolVar(&cancel, "cancel", false, "give up a restore that did not finish")
+	flags.BoolVar(&apply, "apply", false, "carry the plan out")
+	return cmd
+}
+
+func cancelRestore(ctx context.Context, s *site.Site, out *report, topic string, apply bool) error {
+	steps, err := restore.Cancel(ctx, s, topic, apply)
+	switch {
+	case steps == "":
+		return err
+	case err != nil:
+		return failure{err}
+	case apply:
+		out.say("The restore to %s is cancelled.", topic)
+	default:
+		out.say("Nothing was changed. With --apply, this would %s.", steps)
+	}
+	out.object(map[string]any{"to": topic, "cancelled": apply})
+	return nil
+}
+
+func printPlan(out *report, plan *restore.Plan) {
+	out.object(plan)
+	out.say("From %s, id %s, to the topic %s, with %s.", plan.Topic, plan.TopicID, plan.To, human.Count(plan.Replicas, "replica"))
+	if plan.State == restore.Begun {
+		out.say("An earlier attempt has begun, and its offsets stand.")
+	}
+	out.columns("PARTITION", "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "GAPS", "NEXT OFFSET")
+	for _, p := range plan.Partitions {
+		offsets := "-"
+		if p.End > p.Start {
+			offsets = fmt.Sprintf("%d-%d", p.Start, p.End-1)
+		}
+		out.row(p.Index, p.Segments, human.Bytes(p.Bytes), offsets, human.Time(p.From), human.Time(p.To), len(p.Gaps), p.Next)
+	}
+	for _, p := range plan.Partitions {
+		for _, damage := range p.Damaged {
+			out.say("Partition %d: left out: %s", p.Index, damage)
+		}
+		for _, gap := range p.Gaps {
+			out.say("Partition %d: the bucket lacks offsets %d-%d, and readers will skip them.", p.Index, gap.First, gap.Last)
+		}
+		for _, a := range p.Aborts {
+			out.say("Partition %d: the transaction of producer %d from offset %d is cut off, and will be aborted. Its outcome in the source: %s.", p.Index, a.Producer, a.First, a.Outcome)
+		}
+	}
+	var settings []string
+	for _, key := range slices.Sorted(maps.Keys(plan.Settings)) {
+		settings = append(settings, key+"="+plan.Settings[key])
+	}
+	out.say("Settings: %s", strings.Join(settings, " "))
+	for _, remark := range plan.Remarks {
+		out.say("%s", remark)
+	}
+	out.say("Not restored: the tail that was never uploaded, group offsets, and ACLs.")
+}
+
+func showProgress() restore.Progress {
+	var mu sync.Mutex
+	var last string
+	var bar *progressbar.ProgressBar
+	return func(step string, done, total int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		if step != last {
+			fmt.Fprintln(os.Stderr, step)
+			last, bar = step, newBar("", total, false)
+		}
+		if total > 0 {
+			_ = bar.Set64(done)
+		}
+	}
+}

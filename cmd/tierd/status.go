@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/site"
+	"github.com/tierd/tierd/internal/survey"
+)
+
+const watchPause = 2 * time.Second
+
+func statusCommand() *cobra.Command {
+	var watch bool
+	cmd := onSite(&cobra.Command{
+		Use:   "status",
+		Short: "Show whether the partitions that a broker leads are being tiered",
+		Long: `Show, for each tiered partition that this broker leads, what waits for its upload,
+since when and why, and how long the disk will last.
+
+It looks at the broker's files, the metadata and the store, and not at the
+daemon, so run it on the broker's machine. The exit status is 1 if a partition
+is stuck or the store fails.`,
+		Example: "  tierd status --config /etc/kafka/server.properties --watch",
+		Args:    cobra.NoArgs,
+	}, func(ctx context.Context, s *site.Site, out *report, _ []string) error {
+		if s.Storage.BrokerID < 0 {
+			return errors.New("node.id is missing; give the broker's own server.properties")
+		}
+		for {
+			r, err := takeSurvey(ctx, s)
+			if !watch {
+				return cmp.Or(err, printStatus(out, r, err))
+			} else if ctx.Err() != nil {
+				return nil
+			}
+			if !out.json && isTerminal(os.Stdout) {
+				fmt.Print("\x1b[H\x1b[2J")
+			}
+			if _ = printStatus(out, r, err); err != nil {
+				warn(err)
+			}
+			if err := out.flush(); err != nil {
+				return err
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(watchPause):
+			}
+		}
+	})
+	cmd.Flags().BoolVar(&watch, "watch", false, "draw it again every few seconds")
+	return cmd
+}
+
+func takeSurvey(ctx context.Context, s *site.Site) (survey.Report, error) {
+	var store error
+	var probing sync.WaitGroup
+	probing.Go(func() { store = s.Probe(ctx, "status-"+rand.Text()) })
+	err := s.Reach(ctx)
+	if probing.Wait(); err == nil {
+		err = s.Load(ctx)
+	}
+	if err != nil {
+		return survey.Report{}, err
+	}
+	return survey.Surveyor{Broker: s.Storage.BrokerID, Offload: s.Offload, Client: s.Client, Metadata: s.Metadata, KafkasManager: s.KafkasManager()}.Take(ctx, store)
+}
+
+// printStatus prints nothing if the survey failed.
+func printStatus(out *report, r survey.Report, failure error) (found error) {
+	if failure != nil {
+		return nil
+	}
+	out.object(r)
+	out.columns("PARTITION", "STATE", "WAITING", "OLDEST WAITING", "OPEN SEGMENT", "LOCAL", "REMOTE", "LAST UPLOAD", "WHY")
+	for _, p := range r.Partitions {
+		state, waiting, last := string(p.State), "0", "-"
+		if p.State != survey.OK {
+			state = strings.ToUpper(state)
+		}
+		if p.State == survey.Stuck {
+			found = errFound
+		}
+		if p.WaitingSegments > 0 {
+			waiting = fmt.Sprintf("%d seg, %s", p.WaitingSegments, human.Bytes(p.WaitingBytes))
+		}
+		if !p.LastUpload.IsZero() {
+			last = human.Age(p.LastUpload) + " ago"
+		}
+		if p.Why == r.StoreError && p.Why != "" {
+			p.Why = "the store fails"
+		} else if p.Why == "" && p.LostOffsets > 0 {
+			p.Why = human.Count(p.LostOffsets, "offset") + " lost before their copy"
+		}
+		out.row(p.ID, state, waiting, human.Age(p.WaitingSince), human.Bytes(p.OpenBytes), human.Bytes(p.LocalBytes), human.Bytes(p.RemoteBytes), last, p.Why)
+	}
+	if len(r.Partitions) == 0 {
+		out.say("Broker %d leads no tiered partition.", r.Broker)
+	}
+	if r.StoreError != "" {
+		out.say("The store fails: %s", r.StoreError)
+		found = errFound
+	}
+	for _, d := range r.Disks {
+		if d.FullIn != nil {
+			out.say("%s has %s free, and is full in about %s at this rate.", d.Dir, human.Bytes(d.FreeBytes), human.Seconds(*d.FullIn))
+		} else {
+			out.say("%s has %s free, and no segments pile up.", d.Dir, human.Bytes(d.FreeBytes))
+		}
+	}
+	return found
+}

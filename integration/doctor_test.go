@@ -1,0 +1,78 @@
+package integration
+
+import (
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/tierd/tierd/internal/lab"
+)
+
+// No broker has ever started here.
+func TestDoctor(t *testing.T) {
+	t.Parallel()
+	r := layRig(t, lab.MinIO, lab.ClusterOptions{})
+	wantText(t, tierd(t, saved(t, r.broker.Settings), 0, "doctor"),
+		"ok +settings +plugin mode", "ok +jar", "ok +daemon", "ok +java", "ok +store", "warn +lifecycle +no rule aborts", "warn +broker +nothing listens")
+
+	behind := func(f lab.Fault) string {
+		proxy := lab.NewProxy(r.bucket.Endpoint)
+		proxy.SetFault(f)
+		proxy.Start()
+		t.Cleanup(proxy.Close)
+		return proxy.URL
+	}
+	untrusted := httptest.NewTLSServer(r.proxy)
+	t.Cleanup(untrusted.Close)
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { _ = silent.Close() })
+	file := filepath.Join(t.TempDir(), "file")
+	check(t, os.WriteFile(file, nil, 0o600))
+	expiring := newBucket(t, lab.MinIO)
+	_, err = s3.New(s3.Options{BaseEndpoint: &expiring.Endpoint, UsePathStyle: true, Region: "us-east-1",
+		Credentials: credentials.NewStaticCredentialsProvider(lab.AccessKey, lab.SecretKey, ""),
+	}).PutBucketLifecycleConfiguration(t.Context(), &s3.PutBucketLifecycleConfigurationInput{Bucket: &expiring.Name,
+		LifecycleConfiguration: &types.BucketLifecycleConfiguration{Rules: []types.LifecycleRule{{
+			Status: types.ExpirationStatusEnabled, Filter: &types.LifecycleRuleFilter{Prefix: new("")}, Expiration: &types.LifecycleExpiration{Days: new(int32(30))},
+		}}}})
+	check(t, err)
+
+	const endpoint, bucket = "rsm.config.storage.s3.endpoint.url", "rsm.config.storage.s3.bucket.name"
+	for name, c := range map[string]struct{ key, value, want string }{
+		"WrongBucket":    {bucket, "no-such-bucket", "store .*NoSuchBucket; create the bucket"},
+		"WrongSecret":    {"rsm.config.storage.aws.secret.access.key", "hunter2", "store .*correct the secret access key"},
+		"WrongKeyID":     {"rsm.config.storage.aws.access.key.id", "nobody", "store .*correct the access key id"},
+		"StoreDown":      {endpoint, "http://" + freeAddress(), "store .*connection refused; check the endpoint"},
+		"StoreSilent":    {endpoint, behind(lab.Hang), "store .*has not answered in 8s"},
+		"UnknownCA":      {endpoint, untrusted.URL, "store .*name the store's CA"},
+		"NoMultipart":    {endpoint, behind(lab.When(func(q lab.Request) bool { return q.Query.Has("partNumber") }, lab.Refuse)), "store .*write tierd-probe"},
+		"ExpiryRule":     {bucket, expiring.Name, "lifecycle .*expires or archives"},
+		"NoBucketName":   {bucket, "", "settings .*bucket.name is missing"},
+		"BadValue":       {"rsm.config.chunk.size", "4MB", "settings .*chunk.size is \"4MB\""},
+		"TieringOff":     {"remote.log.storage.system.enable", "false", "settings +tiering is off"},
+		"WrongClass":     {"remote.log.storage.manager.class.name", "tierd.StorageManager", "settings .*set it to tierd.kafka.StorageManager"},
+		"WrongListener":  {"remote.log.metadata.manager.listener.name", "OUTER", "settings +listeners has none named"},
+		"NoListener":     {"remote.log.metadata.manager.listener.name", "", "settings .*listener.name is missing"},
+		"NoJar":          {"remote.log.metadata.manager.class.path", file, "jar .*names no readable jar"},
+		"NoDaemon":       {"rsm.config.daemon.path", file, "daemon .*does not run"},
+		"CacheIsAFile":   {"rsm.config.fetch.chunk.cache.path", filepath.Join(file, "cache"), "cache .*cannot be written"},
+		"CacheInLogDirs": {"rsm.config.fetch.chunk.cache.path", filepath.Join(r.broker.LogDir(), "cache"), "cache .*in the log directory"},
+		"BrokerSilent":   {"listeners", "INTERNAL://" + silent.Addr().String(), "broker .*check that the broker runs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			out := tierd(t, saved(t, r.broker.Settings.With(lab.Settings{c.key: c.value})), 1, "doctor")
+			if wantText(t, out, "FAIL +"+c.want); strings.Count(out, "FAIL") != 1 || strings.Contains(out, "hunter2") {
+				t.Errorf("want one failure, and no secret:\n%s", out)
+			}
+		})
+	}
+	wantText(t, tierd(t, file+"-missing", 2, "doctor"), "give the path of the broker's server.properties")
+}

@@ -1,0 +1,128 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/tierd/tierd/internal/lab"
+)
+
+var screenshot = flag.String("screenshot", "", "write the status page to this PNG file")
+
+func TestOperating(t *testing.T) {
+	t.Parallel()
+	for store, offload := range map[string]string{lab.MinIO: "", lab.SeaweedFS: program()} {
+		t.Run(map[bool]string{true: "Plugin", false: "Offload"}[offload == ""], func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, store, lab.ClusterOptions{Offload: offload, Settings: lab.Settings{"rsm.config.metrics.listen": freeAddress()}})
+			t.Run("Ls", r.ls)
+			t.Run("Cat", r.cat)
+			t.Run("Doctor", func(t *testing.T) {
+				wantText(t, r.tierd(t, 0, "doctor"), "ok +metadata", "warn +topics +while listed is quiet.*segment.ms")
+			})
+			t.Run("Page", r.page)
+			t.Run("FrozenStore", r.frozenStore)
+			t.Run("Damage", r.damage)
+			t.Run("MetricsThatAreNamedExist", r.namedMetricsExist)
+			t.Run("Garbage", r.garbage)
+			t.Run("EndsSound", r.endsSound)
+		})
+	}
+}
+
+func (r *rig) get(t *testing.T, path string) (body string, status int) {
+	t.Helper()
+	resp, err := http.Get("http://" + r.broker.Settings["rsm.config.metrics.listen"] + path)
+	check(t, err)
+	defer resp.Body.Close()
+	data, err := io.ReadAll(resp.Body)
+	check(t, err)
+	return string(data), resp.StatusCode
+}
+
+func (r *rig) awaitMetric(t *testing.T, pattern string) {
+	t.Helper()
+	eventually(t, func(context.Context) error {
+		if metrics, _ := r.get(t, "/metrics"); len(grep(metrics, "^tierd_"+pattern)) == 0 {
+			return fmt.Errorf("no metric matches %s among %q", pattern, grep(metrics, "^tierd_"+pattern[:8]))
+		}
+		return nil
+	})
+}
+
+func (r *rig) frozenStore(t *testing.T) {
+	r.tier(t, "frozen", 2_000)
+	wantText(t, r.tierd(t, 0, "status"), `frozen-0 +ok +0 `)
+	r.spoil(t, lab.Hang)
+	r.produce(t, "frozen", 2_000, 9_000)
+	wantText(t, r.tierd(t, 1, "status"), `frozen-0 +STUCK +[67] seg, [67]\.\d MB +\d+s .*the store fails`, "has not answered", "is full in about")
+	r.awaitMetric(t, `upload_lag_seconds\{partition="0",topic="frozen"\} [1-9]\d`)
+	r.awaitMetric(t, `local_only_bytes\{partition="0",segment="closed",topic="frozen"\} [67]\.\d+e\+06`)
+	r.awaitMetric(t, `store_requests_total\{operation="put",result="timeout"\} [1-9]`)
+	r.proxy.SetFault(nil)
+	r.awaitTiered(t, "frozen")
+	r.awaitMetric(t, `upload_lag_seconds\{partition="0",topic="frozen"\} 0\n`)
+	eventually(t, func(context.Context) error {
+		if body, status := r.get(t, "/readyz"); status != http.StatusOK {
+			return errors.New(body)
+		}
+		return nil
+	})
+	if r.broker.Sidecar == nil {
+		r.alter(t, "frozen", lab.Settings{"remote.log.copy.disable": "true", "local.retention.bytes": "-2"})
+		r.awaitMetric(t, `partition_state\{partition="0",state="paused",topic="frozen"\} 1`)
+		wantText(t, r.tierd(t, 0, "status"), `frozen-0 +PAUSED .*remote.log.copy.disable=true`)
+	}
+}
+
+func (r *rig) page(t *testing.T) {
+	r.create(t, "payments", lab.Settings{"local.retention.bytes": "4000000"})
+	r.produce(t, "payments", 0, 12_500)
+	r.awaitMetric(t, `stored_bytes\{topic="payments"\} 1\.2\d*e\+07`)
+	args := []string{"--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--no-proxy-server",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(), "--window-size=1200,560", "--hide-scrollbars",
+		"http://" + r.broker.Settings["rsm.config.metrics.listen"]}
+	eventually(t, func(context.Context) error {
+		body, _ := r.get(t, "/")
+		if _, row, _ := strings.Cut(body, "payments-0"); !strings.Contains(strings.Split(row, "</tr>")[0], `class="remote"`) {
+			return errors.New("the survey has not seen the trim")
+		}
+		return nil
+	})
+	dom := mustRun(t, validator(t, "chromium"), append(args, "--dump-dom")...)
+	wantText(t, dom, `<b class="ok">works</b>`, `<progress value="\d+"`,
+		`(?s)<td>payments-0</td><td class="ok">.{0,100}<span class="remote"[^>]*offsets 0 to [^>]*></span><span class="both"[^>]*></span><span class="local"[^>]*to 12499"`)
+	if outside := regexp.MustCompile(`(?i)src=|href=|url\(|<script`).FindString(dom); outside != "" {
+		t.Errorf("the page has %s", outside)
+	}
+	if *screenshot != "" && r.broker.Sidecar == nil {
+		mustRun(t, "chromium", append(args, "--screenshot="+*screenshot)...)
+	}
+	if _, status := r.get(t, "/healthz"); status != http.StatusOK {
+		t.Errorf("/healthz answers %d", status)
+	}
+}
+
+func (r *rig) namedMetricsExist(t *testing.T) {
+	metrics, _ := r.get(t, "/metrics")
+	manual := readText(t, deployFile("../docs/operating.md"))
+	names := regexp.MustCompile(`\btierd_[a-z_]+`)
+	for _, name := range names.FindAllString(readText(t, deployFile("alerts.yml"))+readText(t, deployFile("dashboard.json"))+manual, -1) {
+		if len(grep(metrics, "^(# TYPE )?"+name+"[ {]")) == 0 {
+			t.Errorf("%s is named, and does not exist", name)
+		}
+	}
+	for _, line := range grep(metrics, "^# TYPE tierd_") {
+		wantText(t, manual, "`"+names.FindString(line)+"`")
+	}
+	for _, line := range grep(readText(t, deployFile("alerts.yml")), "alert: ") {
+		wantText(t, manual, "\n### "+strings.TrimPrefix(line, "- alert: ")+"\n")
+	}
+}

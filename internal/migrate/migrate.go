@@ -1,0 +1,162 @@
+// Package migrate fills tierd's metadata: from Kafka's own metadata manager, or from the bucket.
+//
+// A partition is served only from its last record on, so a broker sees all of it or none.
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/site"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
+)
+
+// ErrNotSwitched means that some broker may still write with Kafka's metadata manager.
+var ErrNotSwitched = errors.New("not every broker runs tierd's metadata manager")
+
+// A Plan is what an import records. Its JSON is that of `tierd import --json`.
+type Plan struct {
+	Partitions []Partition `json:"partitions"`
+	// Left counts the segments of topics that no longer exist. They are for `tierd gc`.
+	Left int `json:"segmentsOfDeletedTopics"`
+
+	site *site.Site
+}
+
+// A Partition is one that is not served yet.
+type Partition struct {
+	Topic    string `json:"topic"`
+	Index    int32  `json:"partition"`
+	Segments int    `json:"segments"`
+	Bytes    int64  `json:"bytes"`
+
+	id       segment.Partition
+	copies   []segment.Metadata
+	logStart int64
+}
+
+// NewPlan changes nothing. The site must have been reached.
+func NewPlan(ctx context.Context, s *site.Site, fromBucket bool) (*Plan, error) {
+	if s.Offload && !fromBucket {
+		return nil, errors.New("offload mode has no metadata manager to import from; use --from-bucket")
+	}
+	if !s.Offload {
+		if err := checkSwitched(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.Load(ctx); err != nil { // only now has the last write been made
+		return nil, err
+	}
+	holds, err := s.Metadata.Holds(ctx, false)
+	if err != nil {
+		return nil, fmt.Errorf("%w; a broker's daemon creates it when it starts", err)
+	}
+	summaries, err := s.Metadata.Summaries()
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Partitions: []Partition{}, site: s}
+	wanted := func(id segment.Partition) bool {
+		_, held := holds[id.Topic]
+		return s.Cluster.Has(id) && !summaries[id].Served && !held
+	}
+	if fromBucket {
+		return p, p.readBucket(ctx, wanted, summaries)
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(summaries), func(a, b segment.Partition) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
+	}) {
+		if sum := summaries[id]; sum.Followed && !s.Cluster.Has(id) {
+			p.Left += sum.Segments
+		} else if sum.Followed && wanted(id) {
+			if err := p.readPredecessor(ctx, id); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return p, nil
+}
+
+func checkSwitched(ctx context.Context, s *site.Site) error {
+	for _, b := range s.Cluster.Brokers {
+		settings, err := admin.BrokerSettings(ctx, s.Client, b.NodeID)
+		if err != nil {
+			return err
+		} else if settings.Get("remote.log.metadata.manager.class.name") != config.MetadataClass {
+			return fmt.Errorf("%w: broker %d does not; switch it first", ErrNotSwitched, b.NodeID)
+		}
+	}
+	for name, t := range s.Cluster.Topics {
+		for _, partition := range t.Partitions {
+			if i := slices.IndexFunc(partition.Replicas, func(b int32) bool { return !s.Cluster.Live(b) }); i >= 0 {
+				return fmt.Errorf("%w, for all that is known: broker %d is down, and has a replica of %s; start it, or move its replicas", ErrNotSwitched, partition.Replicas[i], name)
+			}
+		}
+	}
+	return nil
+}
+
+func (p *Plan) readPredecessor(ctx context.Context, id segment.Partition) error {
+	if p.site.Bucket != nil { // nil with another storage manager
+		if noted, err := p.site.Bucket.Noted(ctx, id); err != nil {
+			return err
+		} else if noted {
+			return fmt.Errorf("tierd has served %s before, so %s is out of date; use --from-bucket", id, rlmm.PredecessorName)
+		}
+	}
+	copies, err := p.site.Metadata.Copies(id)
+	p.add(id, copies, 0)
+	return err
+}
+
+func (p *Plan) readBucket(ctx context.Context, wanted func(segment.Partition) bool, summaries map[segment.Partition]rlmm.Summary) error {
+	topics, err := catalog.Topics(ctx, p.site.Bucket, "")
+	for _, t := range topics {
+		for _, partition := range t.Partitions {
+			if !wanted(partition.Partition) {
+				continue
+			}
+			if n := partition.Note; summaries[partition.Partition].Refusal != nil || n != nil && (n.Settings["remote.storage.enable"] == "true") == p.site.Offload {
+				return fmt.Errorf("%s was tiered in the other mode; go back to that, or move it over with `tierd restore`", partition)
+			}
+			stored, err := catalog.Load(ctx, p.site.Bucket, partition, nil)
+			if err != nil {
+				return err
+			} else if len(stored.Unreadable) > 0 {
+				return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0])
+			}
+			copies := stored.WithDamaged().History.Segments // a reader must get an error there, and not skip
+			p.add(partition.Partition, copies, max(partition.LogStart(), summaries[partition.Partition].LogStart))
+		}
+	}
+	return err
+}
+
+func (p *Plan) add(id segment.Partition, copies []segment.Metadata, logStart int64) {
+	partition := Partition{Topic: id.Topic, Index: id.Index, id: id, copies: copies, logStart: logStart}
+	for _, m := range copies {
+		if m.State == segment.CopyFinished {
+			partition.Segments, partition.Bytes = partition.Segments+1, partition.Bytes+m.Size
+		}
+	}
+	p.Partitions = append(p.Partitions, partition)
+}
+
+// Apply can be cut off. A new plan then holds what is left.
+func (p *Plan) Apply(ctx context.Context) error {
+	for _, partition := range p.Partitions {
+		if err := p.site.Metadata.Adopt(ctx, partition.id, partition.copies, partition.logStart); err != nil {
+			return err
+		}
+	}
+	return p.site.Metadata.EndImport(ctx)
+}

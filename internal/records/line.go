@@ -1,0 +1,48 @@
+package records
+
+import (
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tierd/tierd/internal/human"
+)
+
+// A Line is a record as `tierd cat` prints it.
+type Line struct {
+	Partition int32     `json:"partition"`
+	Offset    int64     `json:"offset"`
+	Time      time.Time `json:"time,omitzero"`
+	pair
+	Headers []pair `json:"headers,omitempty"`
+}
+
+// In a pair, bytes that are not UTF-8 are in base64, under another name. Null bytes are under neither.
+type pair struct {
+	Key         *string `json:"key,omitempty"`
+	KeyBase64   []byte  `json:"keyBase64,omitempty"`
+	Value       *string `json:"value,omitempty"`
+	ValueBase64 []byte  `json:"valueBase64,omitempty"`
+}
+
+func newPair(key, value []byte) (p pair) {
+	split := func(data []byte) (*string, []byte) {
+		if data == nil || !utf8.Valid(data) {
+			return nil, data
+		}
+		return new(string(data)), nil
+	}
+	p.Key, p.KeyBase64 = split(key)
+	p.Value, p.ValueBase64 = split(value)
+	return p
+}
+
+// NewLine returns that of r.
+func NewLine(r *kgo.Record) Line {
+	l := Line{Partition: r.Partition, Offset: r.Offset, Time: human.Stamp(r.Timestamp.UnixMilli()), pair: newPair(r.Key, r.Value)}
+	for _, h := range r.Headers {
+		l.Headers = append(l.Headers, newPair([]byte(h.Key), h.Value))
+	}
+	return l
+}

@@ -1,0 +1,174 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/internal/gateway"
+	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
+)
+
+var errLoading = errors.New("the bucket is still being listed")
+
+// A library is the bucket, in the roles of a gateway's cluster and metadata. To
+// the gateway, each partition is one whose broker has been trimmed to its end.
+type library struct {
+	ctx    context.Context // of loads
+	loads  sync.WaitGroup
+	bucket *rsm.Bucket
+	reader *fetch.Reader
+	topics fresh[map[string]catalog.Topic]
+
+	mu   sync.Mutex
+	logs map[segment.Partition]*fresh[log]
+}
+
+type log struct {
+	*catalog.Stored
+	chain  []rlmm.Piece
+	stable int64
+}
+
+func newLibrary(ctx context.Context, bucket *rsm.Bucket, reader *fetch.Reader) *library {
+	l := &library{ctx: ctx, bucket: bucket, reader: reader, logs: map[segment.Partition]*fresh[log]{}}
+	l.topics.load = l.loadTopics
+	return l
+}
+
+// loadTopics leaves out the deleted. Of several with one name, it takes the one that was written last.
+func (l *library) loadTopics(ctx context.Context, _ *map[string]catalog.Topic) (*map[string]catalog.Topic, error) {
+	all, err := catalog.Topics(ctx, l.bucket, "")
+	if err != nil {
+		return nil, err
+	}
+	all = slices.DeleteFunc(all, func(t catalog.Topic) bool { return !t.Deleted().IsZero() })
+	topics, written := map[string]catalog.Topic{}, map[string]time.Time{}
+	for i, t := range all {
+		var last time.Time
+		if i > 0 && all[i-1].Name == t.Name || i+1 < len(all) && all[i+1].Name == t.Name {
+			if last, err = t.LastWritten(ctx, l.bucket); err != nil {
+				return nil, err
+			}
+		}
+		if !last.Before(written[t.Name]) {
+			topics[t.Name], written[t.Name] = t, last
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.logs, func(p segment.Partition, _ *fresh[log]) bool { return topics[p.Topic].ID != p.TopicID })
+	return &topics, nil
+}
+
+func (l *library) log(ctx context.Context, p segment.Partition) (*log, error) {
+	l.mu.Lock()
+	f := l.logs[p]
+	if f == nil {
+		f = &fresh[log]{load: func(ctx context.Context, old *log) (*log, error) { return l.loadLog(ctx, p, old) }}
+		l.logs[p] = f
+	}
+	l.mu.Unlock()
+	return f.get(ctx, l)
+}
+
+func (l *library) loadLog(ctx context.Context, p segment.Partition, old *log) (_ *log, err error) {
+	var known *catalog.Stored
+	if old != nil {
+		known = old.Stored
+	}
+	partition, next := catalog.Partition{Partition: p}, &log{}
+	if partition.Note, err = l.bucket.ReadNote(ctx, p); err != nil {
+		return nil, err
+	}
+	if next.Stored, err = catalog.Load(ctx, l.bucket, partition, known); err != nil {
+		return nil, err
+	}
+	// A damaged segment stays in the log, where it is an error: without it, readers would start or stop elsewhere.
+	if len(next.Unreadable) > 0 {
+		return nil, next.Unreadable[0]
+	}
+	next.Stored = next.WithDamaged()
+	if next.chain, next.stable = next.Chain(), next.End; len(next.chain) == 0 {
+		return next, nil
+	}
+	if last := next.chain[len(next.chain)-1].Segment; !next.Entries[last.ID.UUID].KnowsAborted {
+		_, undecided, err := l.reader.Aborted(ctx, *last, rlmm.SegmentsOf(nil))
+		next.stable = max(min(next.End, undecided), next.chain[0].First)
+		return next, err
+	}
+	return next, nil
+}
+
+// following is for read-ahead.
+func (l *library) following(m segment.Metadata) (next segment.Metadata, ok bool) {
+	l.mu.Lock()
+	f := l.logs[m.ID.Partition]
+	l.mu.Unlock()
+	if f == nil {
+		return next, false
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.value == nil {
+		return next, false
+	}
+	chain := f.value.chain
+	if i := sort.Search(len(chain), func(i int) bool { return chain[i].Last > m.EndOffset }); i < len(chain) {
+		return *chain[i].Segment, true
+	}
+	return next, false
+}
+
+// Resolve implements [gateway.Cluster]. A replica's clients name topics, and know of no leader epoch.
+func (l *library) Resolve(ctx context.Context, p segment.Partition) (segment.Partition, int32, error) {
+	topics, err := l.topics.get(ctx, l)
+	if err != nil {
+		return p, 0, err
+	}
+	t, ok := (*topics)[p.Topic]
+	if !ok || p.Index < 0 || p.Index >= t.Count() {
+		return p, 0, kerr.UnknownTopicOrPartition
+	}
+	return t.Partition(p.Index).Partition, math.MaxInt32, nil
+}
+
+// Tiered implements [gateway.Cluster].
+func (*library) Tiered(context.Context, string) (bool, error) { return true, nil }
+
+// Bounds implements [gateway.Cluster].
+func (l *library) Bounds(ctx context.Context, p segment.Partition) (gateway.Bounds, error) {
+	log, err := l.log(ctx, p)
+	if err != nil {
+		return gateway.Bounds{}, err
+	}
+	return gateway.Bounds{Start: log.End, Stable: log.stable, End: log.End, StartEpoch: log.Epoch}, nil
+}
+
+// Knows implements [gateway.Metadata].
+func (*library) Knows(context.Context, segment.Partition) (bool, error) { return true, nil }
+
+// History implements [gateway.Metadata].
+func (l *library) History(ctx context.Context, p segment.Partition, _ bool) (*rlmm.History, error) {
+	log, err := l.log(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return &log.History, nil
+}
+
+// SetLogStart implements [gateway.Metadata].
+func (*library) SetLogStart(context.Context, segment.Partition, int32, int64) error {
+	return errors.New(readOnly)
+}
