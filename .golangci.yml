@@ -31,7 +31,7 @@ linters:
           files: ["**/internal/**", "!$test"]
           deny: [{ pkg: github.com/tierd/tierd/plugin, desc: plugin is built on internal }]
         product:
-          files: ["**/plugin/*.go", "**/cmd/tierd/*.go", "!$test"]
+          files: ["**/plugin/*.go", "**/cmd/tierd/*.go", "**/internal/**", "!**/internal/lab/*", "!**/internal/fake/*", "!$test"]
           deny:
             - { pkg: github.com/tierd/tierd/internal/lab, desc: it is for tests and the demo }
             - { pkg: github.com/tierd/tierd/internal/fake, desc: it is for tests }

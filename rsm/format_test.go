@@ -46,23 +46,10 @@ func load(t testing.TB, dir string) *fake.Store {
 }
 
 func TestWritesTheGoldenObjects(t *testing.T) {
-	aiven, dir := load(t, "aiven").Objects(), t.TempDir()
-	file := func(name string, data []byte) string {
-		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
-		return filepath.Join(dir, name)
-	}
-	x, store := aiven[sampleStem+".indexes"], fake.NewStore()
-	_, err := newBucket(t, store, rsm.Options{ChunkSize: 4096}).Upload(t.Context(), sample(t), rsm.Source{
-		Log: file("log", aiven[sampleStem+".log"]), OffsetIndex: file("o", x[:40]), TimeIndex: file("t", x[40:88]),
-		ProducerSnapshot: file("p", x[88:144]), LeaderEpochs: x[144:152], TransactionIndex: file("x", x[152:]), ClusterID: "cluster",
-	})
-	must(t, err)
-	written := store.Objects()
+	store, _ := uploadSample(t, rsm.Options{ChunkSize: 4096}, func([]byte) {})
+	aiven, written := load(t, "aiven").Objects(), store.Objects()
 	if *update {
-		must(t, os.MkdirAll(filepath.Dir("testdata/v1/"+sampleStem), 0o755))
-		for key, data := range written {
-			must(t, os.WriteFile("testdata/v1/"+key, data, 0o644))
-		}
+		save(t, "v1", written)
 	}
 	golden := load(t, "v1").Objects()
 	for _, suffix := range []string{".log", ".indexes", ".rsm-manifest"} {

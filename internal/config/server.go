@@ -47,7 +47,11 @@ func (s Server) KafkasManager() bool {
 func ParseServer(file map[string]string) Server {
 	s, broker := Server{File: file}, newKeys("", file)
 	s.Offload = !broker.flag("remote.log.storage.system.enable", false) && s.Get(StoragePrefix+"gateway.listen") != ""
-	storage, metadata := halves(file, cmp.Or(broker.nodeID(), "-1"), broker.directListener())
+	var direct listener
+	if s.Get("listeners") != "" || s.Get(MetadataPrefix+clientKeys+"bootstrap.servers") == "" { // else it is not a broker's own file
+		direct = broker.directListener()
+	}
+	storage, metadata := halves(file, cmp.Or(broker.nodeID(), "-1"), direct)
 	s.Storage, s.Metadata = storage.storage(), metadata.metadata()
 	storage.under("gateway.") // ParseOffload checks these
 	s.Warnings, s.StorageError = storage.finish()

@@ -2,7 +2,6 @@ package human
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -28,10 +27,12 @@ func ParseTime(text string) (time.Time, error) {
 func ParseSpan(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if d, err = time.ParseDuration(days + "h"); d > math.MaxInt64/24 {
+		var n float64
+		if n, err = strconv.ParseFloat(days, 64); err == nil && n < 100_000 {
+			d = time.Duration(n * 24 * float64(time.Hour))
+		} else {
 			d = -1
 		}
-		d *= 24
 	}
 	if err != nil || d < 0 {
 		return 0, fmt.Errorf("%.40q is not a length of time; write it as 90s, 15m, 12h or 200d", text)
