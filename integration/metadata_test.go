@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -142,5 +144,17 @@ func TestWithKafkasMetadataManager(t *testing.T) {
 		r.restartWith(t, r.broker, theirs)
 		r.awaitTiered(t, "theirs")
 		r.verify(t, "theirs", 0, 6_000)
+	})
+	t.Run("InAFolder", func(t *testing.T) {
+		root := t.TempDir()
+		r.restartWith(t, r.broker, lab.Settings{
+			"rsm.config.storage.backend.class": "io.aiven.kafka.tieredstorage.storage.filesystem.FileSystemStorage", "rsm.config.storage.root": root,
+			"rsm.config.key.prefix": "secret/", "rsm.config.key.prefix.mask": "true",
+		})
+		r.tier(t, "filed", 3_000)
+		r.verify(t, "filed", 0, 3_000)
+		logs, _ := filepath.Glob(root + "/secret/filed-*/0/*.log")
+		check(t, os.Remove(logs[0]))
+		wantText(t, r.tierd(t, 1, "verify", "filed", "--deep"), "MISSING +filed-0 offsets 0-.*: <prefix>/filed-", "Checked 2 segments")
 	})
 }

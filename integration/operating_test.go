@@ -87,7 +87,7 @@ func (r *rig) page(t *testing.T) {
 	r.produce(t, "payments", 0, 12_500)
 	r.awaitMetric(t, `stored_bytes\{topic="payments"\} 1\.2\d*e\+07`)
 	args := []string{"--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(), "--window-size=1200,560", "--hide-scrollbars",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(), "--window-size=1200,430", "--hide-scrollbars",
 		"http://" + r.broker.Settings["rsm.config.metrics.listen"]}
 	eventually(t, func(context.Context) error {
 		body, _ := r.get(t, "/")

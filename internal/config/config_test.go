@@ -101,6 +101,19 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestTheCredentialsFileIsReadAnew(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "credentials")
+	_ = os.WriteFile(path, []byte("aws.access.key.id=old\r\naws.secret.access.key=s\r\n"), 0o600)
+	s, _, err := ParseStorage(with(StoragePrefix, "storage.aws.credentials.file="+path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = os.WriteFile(path, []byte("aws.access.key.id=old\nrsm.config.storage.aws.access.key.id = new \naws.secret.access.key=s"), 0o600)
+	if keys, err := s.S3.LoadKeys(); err != nil || keys.AccessKeyID != "new" {
+		t.Errorf("got %q, %v", keys.AccessKeyID, err)
+	}
+}
+
 func TestBootstrapServers(t *testing.T) {
 	m, _, err := ParseMetadata(with(MetadataPrefix, "~bootstrap.servers=null:1, :2,SSL://b:3,[::1]:4"))
 	if err != nil {

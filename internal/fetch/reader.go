@@ -122,7 +122,8 @@ func (r *Reader) Expect(m segment.Metadata, offset int64) {
 	opening := r.beginOpen(m, nil)
 	// One who comes to a segment's start from before it is either read ahead of,
 	// or is Kafka 3.9 looking through every later segment for aborted transactions.
-	if opening.ready() || r.transformed.Load() || offset <= m.StartOffset && r.ahead.knows(m.ID.Partition) {
+	// One who asks for its last offset is a replica that rebuilds, and wants only indexes.
+	if opening.ready() || r.transformed.Load() || offset == m.EndOffset || offset <= m.StartOffset && r.ahead.knows(m.ID.Partition) {
 		return
 	}
 	guess := int64(float64(m.Size) * float64(offset-m.StartOffset) / float64(m.EndOffset-m.StartOffset+1))
