@@ -184,14 +184,26 @@ func (c *Cache) AppendBlock(ctx context.Context, dst []byte, o Object, block int
 }
 
 func (c *Cache) appendCached(ctx context.Context, dst []byte, o Object, block int) ([]byte, error) {
+	err := c.visit(ctx, o, block, false, func(e *entry) (err error) {
+		if dst, err = e.appendBlock(dst, block%blocksPerChunk, o.blockSize(block)); err != nil {
+			c.recheck(e, o, block)
+			return errNotStored
+		}
+		return nil
+	})
+	return dst, err
+}
+
+// visit calls use once the chunk has the block. maybe says that the reader may not come that far.
+func (c *Cache) visit(ctx context.Context, o Object, block int, maybe bool, use func(*entry) error) error {
 	c.mu.Lock()
 	e := c.pin(o, block/blocksPerChunk, false)
 	if e == nil {
 		c.mu.Unlock()
-		return dst, errNotStored
+		return errNotStored
 	}
-	newPass := e.touch(block%blocksPerChunk, block == o.Blocks()-1)
-	if block%blocksPerChunk == passedAt && block > blocksPerChunk {
+	newPass := e.touch(block%blocksPerChunk, block == o.Blocks()-1, maybe)
+	if block%blocksPerChunk >= passedAt && block > blocksPerChunk && !maybe {
 		c.entries[keyOf(o, block/blocksPerChunk-1)].pass()
 	}
 	err := c.await(ctx, e, o, block)
@@ -201,15 +213,12 @@ func (c *Cache) appendCached(ctx context.Context, dst []byte, o Object, block in
 		c.offer(e)
 	}
 	if err == nil {
-		if dst, err = e.appendBlock(dst, block%blocksPerChunk, o.blockSize(block)); err != nil {
-			c.recheck(e, o, block)
-			err = errNotStored
-		}
+		err = use(e)
 	}
 	c.mu.Lock()
 	c.unpin(e)
 	c.mu.Unlock()
-	return dst, err
+	return err
 }
 
 // recheck finds out which blocks of a chunk are sound, after one was not, so

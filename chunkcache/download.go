@@ -148,6 +148,8 @@ func (c *Cache) Prefetch(o Object, first, end int) int {
 
 // fill downloads r, and lets readers have each block as it arrives.
 func (c *Cache) fill(r *run) error {
+	var w writer
+	defer w.close()
 	return c.download(c.ctx, r.object, r.first, r.end, func() bool { return r.waiters.Load() > 0 }, func(block int, p []byte) error {
 		s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
 		e := s.entry
@@ -155,7 +157,7 @@ func (c *Cache) fill(r *run) error {
 		if e.blocks != nil {
 			e.blocks[block%blocksPerChunk] = bytes.Clone(p)
 		} else {
-			err = e.writeBlock(block%blocksPerChunk, p, fileSize(r.object, block/blocksPerChunk))
+			err = w.writeBlock(e, block%blocksPerChunk, p, fileSize(r.object, block/blocksPerChunk))
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()

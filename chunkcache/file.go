@@ -65,8 +65,10 @@ func parseFileName(name string) (key chunkKey, ours bool) {
 	return key, err == nil
 }
 
+func (e *entry) salt(slot int) []byte { return append(e.key[:], byte(slot)) }
+
 func (e *entry) checksum(slot int, block []byte) uint32 {
-	return crc32.Update(crc32.Checksum(append(e.key[:], byte(slot)), castagnoli), castagnoli, block)
+	return crc32.Update(crc32.Checksum(e.salt(slot), castagnoli), castagnoli, block)
 }
 
 // appendBlock returns dst as it was if it fails.
@@ -90,20 +92,36 @@ func (e *entry) appendBlock(dst []byte, slot, size int) ([]byte, error) {
 	return dst[:len(dst)+size], nil
 }
 
-func (e *entry) writeBlock(slot int, block []byte, fileSize int64) error {
-	f, err := os.OpenFile(e.path, os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return err
+// A writer keeps the file of the chunk that a download is in open.
+type writer struct {
+	entry *entry
+	file  *os.File
+}
+
+func (w *writer) writeBlock(e *entry, slot int, block []byte, fileSize int64) (err error) {
+	if w.entry != e {
+		w.close()
+		if w.file, err = os.OpenFile(e.path, os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600); err != nil {
+			return err
+		}
+		// The full size from the start, so that a restart finds the same reservation.
+		w.entry, err = e, w.file.Truncate(fileSize)
 	}
 	at := int64(slot) * slotSize
-	// The full size from the start, so that a restart finds the same reservation.
-	if err = f.Truncate(fileSize); err == nil {
-		_, err = f.WriteAt(block, at)
+	if err == nil {
+		_, err = w.file.WriteAt(block, at)
 	}
 	if err == nil {
-		_, err = f.WriteAt(binary.BigEndian.AppendUint32(nil, e.checksum(slot, block)), at+int64(len(block)))
+		_, err = w.file.WriteAt(binary.BigEndian.AppendUint32(nil, e.checksum(slot, block)), at+int64(len(block)))
 	}
-	return errors.Join(err, f.Close())
+	return err
+}
+
+func (w *writer) close() {
+	if w.file != nil {
+		_ = w.file.Close() // a block that was not written after all fails its checksum
+	}
+	*w = writer{}
 }
 
 func (e *entry) removeFile() error {

@@ -53,9 +53,11 @@ func (e *entry) notify() {
 // touch records a read, and reports whether it begins a new pass over the
 // chunk. A Kafka broker reads each chunk in several overlapping pieces, and
 // that must count as one use.
-func (e *entry) touch(block int, endsObject bool) bool {
-	newPass := e.lastBlock < 0 || block < e.lastBlock-1
-	e.lastBlock, e.begun = block, !endsObject
+func (e *entry) touch(block int, endsObject, maybe bool) bool {
+	newPass := e.lastBlock < 0 || block < e.lastBlock-1 && !maybe
+	if e.begun = !endsObject; newPass || !maybe {
+		e.lastBlock = block
+	}
 	e.markRead()
 	return newPass
 }

@@ -35,6 +35,9 @@ type call struct {
 // that a shim that hangs up, because its thread was interrupted, cancels the work.
 func (s *server) serveConnection(ctx context.Context, conn net.Conn) {
 	c := &connection{server: s, conn: conn}
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(readBufferSize) // so that a reply leaves in one write; with less it only takes more
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	calls := make(chan call)

@@ -120,7 +120,7 @@ func FuzzFrames(f *testing.F) {
 	partition := kbin.AppendInt32(kbin.AppendBytes(kbin.AppendUuid(nil, s.ID.Partition.TopicID), []byte("orders")), 3)
 	whole := appendSegment(bytes.Clone(partition), s.Metadata)
 	f.Add(frame(opStart, whole))
-	f.Add(frame(opRead, append(bytes.Clone(whole), 0, 0, 0, 0, 0, 0, 1, 0, 0)))
+	f.Add(frame(opRead, append(bytes.Clone(whole), 0, 0, 0, 0, 0, 0, 1, 0, 0, 1)))
 	f.Add(frame(opIndex, append(bytes.Clone(whole), 0, 4)))
 	f.Add(frame(opList, append(bytes.Clone(partition), make([]byte, 32)...)))
 	f.Add(frame(opFinish, append(kbin.AppendInt32(bytes.Clone(partition), 1), make([]byte, 33)...)))
@@ -139,7 +139,7 @@ func FuzzFrames(f *testing.F) {
 		} else if peek := *r; peek.metadata().Size >= 0 && peek.Bool() {
 			return // a paired read asks a broker
 		}
-		if reply, err := c.handle(context.Background(), o, r, nil); err == nil && o == opRead && !bytes.Contains(s.Log, reply[1]) {
+		if reply, err := c.handle(context.Background(), o, r, nil); err == nil && o == opRead && len(reply) > 1 && !bytes.Contains(s.Log, reply[1]) {
 			t.Error("read bytes that are not in the log")
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/tier"
@@ -151,9 +152,9 @@ func (st *storage) index(ctx context.Context, m segment.Metadata, r *request) (n
 	return net.Buffers{index}, err
 }
 
-// read answers with where the log ends, and then some of it.
+// read answers with where the log ends, and then with some of it: the places of its blocks in the cache, or else its bytes.
 func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r *request, buf []byte) (net.Buffers, error) {
-	position, want := int64(r.Int32()), int(r.Int32())
+	position, want, byPlace := int64(r.Int32()), int(r.Int32()), r.Bool()
 	if r.done() != nil || want > maxRead {
 		return nil, errMalformed
 	}
@@ -167,6 +168,20 @@ func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r
 			return nil, err
 		}
 	}
+	var places []chunkcache.Place
+	if byPlace {
+		if places, err = st.reader.Locate(ctx, s, position); err != nil {
+			return nil, err
+		}
+	}
+	reply := kbin.AppendArrayLen(kbin.AppendInt32(nil, int32(min(end, s.End))), len(places))
+	for i, p := range places {
+		reply = kbin.AppendInt32(kbin.AppendBytes(reply, []byte(p.Path)), int32((position/rsm.BlockSize+int64(i))*rsm.BlockSize))
+		reply = kbin.AppendBytes(kbin.AppendInt32(kbin.AppendInt32(reply, int32(p.Offset)), int32(p.Size)), p.Salt)
+	}
+	if places != nil {
+		return net.Buffers{reply}, nil
+	}
 	data, err := st.reader.Read(ctx, buf, m, position, want)
-	return net.Buffers{kbin.AppendInt32(nil, int32(min(end, s.End))), data}, err
+	return net.Buffers{reply, data}, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -65,6 +66,12 @@ func benchCommand() *cobra.Command {
 	return cmd
 }
 
+// quietGC keeps the client's own collector, which would run every few fetches, out of what is measured.
+func quietGC() {
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(256 << 20)
+}
+
 func program() string { return filepath.Join(lab.Root(), "bin/tierd") }
 
 func present(subjects ...*subject) []*subject {
@@ -74,6 +81,7 @@ func present(subjects ...*subject) []*subject {
 func (b *bench) all() []*subject { return present(b.untiered, b.plugin, b.offload, b.peer) }
 
 func (b *bench) run(ctx context.Context, only []string) (err error) {
+	quietGC()
 	if b.dir, err = os.MkdirTemp("", "tierd-bench-"); err != nil {
 		return err
 	}

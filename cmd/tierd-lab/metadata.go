@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +35,9 @@ const (
 func (b *bench) metadata(ctx context.Context) error {
 	m := metadataBench{b.untiered, b.plugin, b.mb * 1000}
 	m.report.warming = false
+	defer quietGC() // until then, as in a daemon
+	debug.SetGCPercent(100)
+	debug.SetMemoryLimit(math.MaxInt64)
 	if err := m.churn(ctx); err != nil {
 		return err
 	}

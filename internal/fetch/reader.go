@@ -166,6 +166,23 @@ func (r *Reader) Read(ctx context.Context, buf []byte, m segment.Metadata, posit
 	return w.from(position)[:at-position], nil
 }
 
+// Locate is Read for a caller that can read the cache's files, which saves two
+// copies. The first place is the block that holds position. It returns none
+// where the stored bytes must be decoded, parsed or changed.
+func (r *Reader) Locate(ctx context.Context, s *rsm.Segment, position int64) ([]chunkcache.Place, error) {
+	if !s.Checksummed || s.Restored || s.Transformed() || position < 0 || position >= s.End {
+		return nil, nil
+	}
+	r.ahead.note(s.Metadata, position)
+	o, first := objectOf(s), int(position/blockSize)
+	missed := !r.cache.Has(o, first)
+	places, err := r.cache.Locate(ctx, o, first, first+fetchBytes/blockSize+1)
+	if places != nil || err != nil {
+		r.observe(s.Metadata, missed, err)
+	}
+	return places, err
+}
+
 // cacheName keeps a wrong guess that a segment is plain apart from what is stored.
 func cacheName(id segment.ID, transformed bool) string {
 	if transformed {

@@ -3,7 +3,9 @@ package tierd.kafka;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
 import java.util.Objects;
+import java.util.Queue;
 import java.util.function.Supplier;
 
 /**
@@ -15,6 +17,8 @@ final class LogStream extends InputStream {
 
     private final Link link;
     private final Supplier<Wire> request;
+    private final Queue<Place> places = new ArrayDeque<>();
+    private boolean byPlace = true; // until one fails: the daemon then mends it, and sends the bytes
     private int position; // of the first byte that has not been fetched
     private int end;
     private ByteBuffer spare = ByteBuffer.allocate(0);
@@ -28,22 +32,45 @@ final class LogStream extends InputStream {
         fetch(new byte[0], 0, 0);
     }
 
-    /** Fills up to {@code length} bytes of {@code into}, and keeps the rest of the reply. */
+    /** Fills up to {@code length} bytes of {@code into}, and keeps the rest of the block or of the reply. */
     private int fetch(byte[] into, int offset, int length) throws Failure {
         int before = position;
-        int filled = link.call(request.get().int32(position).int32(Math.min(length, MAX_READ)), reply -> {
-            end = Math.min(end, reply.getInt());
-            int size = Math.max(0, Math.min(reply.remaining(), end - position));
-            int direct = Math.min(size, length);
-            reply.limit(reply.position() + size).get(into, offset, direct);
-            spare = ByteBuffer.wrap(Wire.rest(reply));
-            position += size;
-            return direct;
-        });
-        if (position == before && position < end) {
-            throw new Failure(Wire.Status.FAILED, "the daemon sent nothing at byte " + position + " of " + end);
+        int filled = 0;
+        while (position == before && position < end) {
+            Place place = places.poll();
+            ByteBuffer block = place == null ? null : place.read();
+            if (place == null) {
+                filled = ask(into, offset, length);
+                if (position == before && position < end && places.isEmpty()) {
+                    throw new Failure(Wire.Status.FAILED, "the daemon sent nothing at byte " + position + " of " + end);
+                }
+            } else if (block != null) {
+                filled = take(block.position(position - place.position()), into, offset, length);
+            } else {
+                places.clear();
+                byPlace = false;
+            }
         }
         return filled;
+    }
+
+    private int ask(byte[] into, int offset, int length) throws Failure {
+        return link.call(request.get().int32(position).int32(Math.min(length, MAX_READ)).flag(byPlace), reply -> {
+            end = Math.min(end, reply.getInt());
+            for (int n = reply.getInt(); n > 0; n--) {
+                places.add(Place.from(reply));
+            }
+            return take(reply, into, offset, length);
+        });
+    }
+
+    private int take(ByteBuffer bytes, byte[] into, int offset, int length) {
+        int size = Math.max(0, Math.min(bytes.remaining(), end - position));
+        int direct = Math.min(size, length);
+        bytes.limit(bytes.position() + size).get(into, offset, direct);
+        spare = ByteBuffer.wrap(Wire.rest(bytes));
+        position += size;
+        return direct;
     }
 
     @Override

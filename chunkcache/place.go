@@ -1,0 +1,39 @@
+package chunkcache
+
+import (
+	"context"
+	"errors"
+)
+
+// A Place is where another process finds a block: Size bytes at Offset in the
+// file, and then the CRC-32C of Salt and those bytes, big-endian. If the file is
+// gone or that does not hold, the block must be read with [Cache.AppendBlock].
+type Place struct {
+	Path         string
+	Offset, Size int
+	Salt         []byte
+}
+
+// Locate waits for the block first of o, as AppendBlock does, and returns its
+// place, with those of the blocks after it and before end that are already here.
+// It returns none if the block is not on disk.
+func (c *Cache) Locate(ctx context.Context, o Object, first, end int) (places []Place, err error) {
+	if c.dir == "" || first < 0 || !c.enter() {
+		return nil, nil
+	}
+	defer c.busy.Done()
+	for block := first; block < min(end, o.Blocks()) && err == nil && (block == first || c.Has(o, block)); block++ {
+		err = c.visit(ctx, o, block, block > first, func(e *entry) error {
+			if e.path == "" {
+				return errNotStored
+			}
+			slot := block % blocksPerChunk
+			places = append(places, Place{e.path, slot * slotSize, o.blockSize(block), e.salt(slot)})
+			return nil
+		})
+	}
+	if places != nil || errors.Is(err, errNotStored) {
+		return places, nil
+	}
+	return nil, err
+}

@@ -1,0 +1,47 @@
+package tierd.kafka;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.InvalidPathException;
+import java.nio.file.Path;
+import java.util.zip.CRC32C;
+
+/**
+ * A block of a log, from {@code position} on, as it lies in a file of the daemon's cache: its bytes at
+ * {@code offset}, and then the CRC-32C of the salt and those.
+ */
+record Place(String path, int position, int offset, int size, byte[] salt) {
+    private static final int MAX_SIZE = 256 << 10;
+    private static final ThreadLocal<ByteBuffer> ROOM = ThreadLocal.withInitial(() -> ByteBuffer.allocateDirect(MAX_SIZE + Integer.BYTES));
+
+    static Place from(ByteBuffer reply) {
+        return new Place(new String(bytes(reply), StandardCharsets.UTF_8), reply.getInt(), reply.getInt(), reply.getInt(), bytes(reply));
+    }
+
+    private static byte[] bytes(ByteBuffer reply) {
+        byte[] bytes = new byte[reply.getInt()];
+        reply.get(bytes);
+        return bytes;
+    }
+
+    /** Returns the block, which is valid until this thread's next call, or null if it is not there or not sound. */
+    ByteBuffer read() {
+        ByteBuffer block = ROOM.get().clear().limit(size + Integer.BYTES);
+        try (FileChannel file = FileChannel.open(Path.of(path))) {
+            while (block.hasRemaining()) {
+                if (file.read(block, offset + block.position()) < 0) {
+                    return null;
+                }
+            }
+        } catch (IOException | InvalidPathException e) {
+            return null;
+        }
+        CRC32C crc = new CRC32C();
+        int stored = block.getInt(size);
+        crc.update(salt);
+        crc.update(block.flip().limit(size));
+        return (int) crc.getValue() == stored ? block.rewind() : null;
+    }
+}
