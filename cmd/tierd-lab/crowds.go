@@ -16,7 +16,7 @@ import (
 // These workloads measure one kind of work in the company of others.
 
 func (b *bench) beside(ctx context.Context) error {
-	return round(ctx, b.all(), b.mb, (*subject).cachedBesideCold, (*subject).produceBesideUpload)
+	return round(ctx, b.all(), b.mb, (*subject).cachedBesideCold, produceBesideUpload(producerP99))
 }
 
 // meanwhile calls measure again and again, at least once, while the others run, and returns what it said.
@@ -99,7 +99,11 @@ func produceOne(ctx context.Context, client *kgo.Client, t topic) (float64, erro
 	return time.Since(began).Seconds() * 1000, err
 }
 
-func (s *subject) produceBesideUpload(ctx context.Context, mb int64) error {
+func produceBesideUpload(row string) workload {
+	return func(s *subject, ctx context.Context, mb int64) error { return s.produceBesideUpload(ctx, mb, row) }
+}
+
+func (s *subject) produceBesideUpload(ctx context.Context, mb int64, row string) error {
 	if !s.tiers {
 		return nil
 	}
@@ -125,7 +129,7 @@ func (s *subject) produceBesideUpload(ctx context.Context, mb int64) error {
 		return err
 	})
 	if len(times) > 0 {
-		s.record(producerP99, percentile(times, 0.99))
+		s.record(row, percentile(times, 0.99))
 	}
 	return err
 }
@@ -168,11 +172,11 @@ func (b *bench) partitions(ctx context.Context) error {
 	})
 }
 
-// limit seeks beside a reader whose read-ahead would take all of the limit.
+// limit seeks beside a reader whose read-ahead would take all of the limit, and uploads at the peer's pace.
 func (b *bench) limit(ctx context.Context) error {
 	const limit = 20 << 20
 	return round(ctx, present(b.plugin), b.mb, func(s *subject, ctx context.Context, mb int64) error {
-		if err := s.restartWith(ctx, lab.Settings{"rsm.config.download.rate.limit.bytes.per.second": fmt.Sprint(limit)}); err != nil {
+		if err := s.restartWith(ctx, lab.Settings{"rsm.config.download.rate.limit.bytes.per.second": fmt.Sprint(limit), "rsm.config.upload.rate.limit.bytes.per.second": "60000000"}); err != nil {
 			return err
 		}
 		topics, err := s.tiered(ctx, 2, max(1, mb/100), 16<<20)
@@ -193,5 +197,5 @@ func (b *bench) limit(ctx context.Context) error {
 		s.record(limitMean, totals[len(totals)-1]/time.Since(began).Seconds()/limit*100)
 		s.record(limitPeak, peak/limit*100)
 		return err
-	})
+	}, produceBesideUpload(producerPaced))
 }

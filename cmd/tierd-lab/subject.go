@@ -35,6 +35,7 @@ type subject struct {
 func (s *subject) record(row string, value float64) {
 	if !s.warming {
 		s.results[row] = append(s.results[row], value)
+		fmt.Fprintf(os.Stderr, "  %s: %s: %.1f\n", s.name, row, value)
 	}
 }
 

@@ -33,10 +33,11 @@ var (
 	manyBytes = row("Downloaded for that, % of the data")
 	manyWait  = row("Longest that one partition got nothing, ms")
 
-	cachedAlone  = row("Cached fetch, p99, ms")
-	cachedPaced  = row("Beside 8 cold readers of 5 MB/s each")
-	cachedBeside = row("Beside 8 cold readers at full speed")
-	producerP99  = row("Produce during an upload, p99, ms")
+	cachedAlone   = row("Cached fetch, p99, ms")
+	cachedPaced   = row("Beside 8 cold readers of 5 MB/s each")
+	cachedBeside  = row("Beside 8 cold readers at full speed")
+	producerP99   = row("Produce during an upload, p99, ms")
+	producerPaced = row("With uploads limited to 60 MB/s")
 
 	liveProduce  = row("Live produce through the gateway, % of direct")
 	liveFetch    = row("Live fetch, % of direct")
@@ -50,7 +51,7 @@ var (
 	replicaSpeed = row("Cold read from a replica, MB/s")
 	brokerSpeed  = row("The same topic through the broker")
 	restoreTime  = row("Restore of two 1 MiB segments for each MiB of the backlog, s")
-	restoreBytes = row("Downloaded for that, % of the data")
+	restoreBytes = row("Manifests and indexes that it downloaded, % of the data")
 
 	loadTime   = row("Metadata of 1,000 segments for each MiB of the backlog: load, s")
 	loadBytes  = row("Bytes for each segment")

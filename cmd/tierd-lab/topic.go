@@ -7,11 +7,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/lab"
@@ -28,6 +30,14 @@ type topic struct {
 	end, size int64
 }
 
+// values repeat only after several chunks, so that they compress as unlike ones do.
+var values = sync.OnceValue(func() (all [][]byte) {
+	for i := range int64(16_000) {
+		all = append(all, lab.Value("", i))
+	}
+	return all
+})
+
 // fill writes a backlog of closed segments, which are not yet tiered.
 func (s *subject) fill(ctx context.Context, segments, segmentBytes int64) (t topic, err error) {
 	s.serial++
@@ -36,7 +46,11 @@ func (s *subject) fill(ctx context.Context, segments, segmentBytes int64) (t top
 	if t.id, err = lab.CreateTopic(ctx, s.client, t.name, 1, s.cluster.Tiered().With(lab.Untiered, lab.Settings{"segment.bytes": fmt.Sprint(segmentBytes)})); err != nil {
 		return t, err
 	}
-	if err := lab.Produce(ctx, s.client, t.name, 0, segments*segmentBytes/lab.RecordSize, nil); err != nil {
+	first := kgo.AbortingFirstErrPromise(s.client)
+	for i := range int(segments * segmentBytes / lab.RecordSize) {
+		s.client.Produce(ctx, &kgo.Record{Topic: t.name, Value: values()[i%len(values())]}, first.Promise())
+	}
+	if err := first.Err(); err != nil {
 		return t, err
 	}
 	files := s.broker.LocalSegments(t.name, 0)
