@@ -3,8 +3,10 @@ package chunkcache_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -110,6 +112,36 @@ func files(dir string) (paths []string, size int64) {
 func inBubble(t *testing.T, chunks int64, test func(*testing.T, *chunkcache.Cache, chunkcache.Options)) {
 	o := chunkcache.Options{Dir: t.TempDir(), Limit: chunks * (chunk + 4096)}
 	synctest.Test(t, func(t *testing.T) { test(t, open(t, o), o) })
+}
+
+func TestAPlaceHoldsItsBlock(t *testing.T) {
+	c, err := chunkcache.Open(chunkcache.Options{Dir: t.TempDir(), Limit: 16 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	content := func(block int) []byte { return bytes.Repeat([]byte{byte(block)}, chunkcache.BlockSize) }
+	o := chunkcache.Object{Name: "o", Size: 2 * chunkcache.ChunkSize, Download: func(_ context.Context, first, end int, use func([]byte) error) (err error) {
+		for ; first < end && err == nil; first++ {
+			err = use(content(first))
+		}
+		return err
+	}}
+	if _, err := c.Locate(t.Context(), o, 14, 15); err != nil {
+		t.Fatal(err)
+	}
+	_, _ = c.AppendBlock(t.Context(), nil, o, 15)
+	places, err := c.Locate(t.Context(), o, 14, 19)
+	if err != nil || len(places) != 2 { // the next chunk is not here, and is not waited for
+		t.Fatal(places, err)
+	}
+	for i, p := range places {
+		file, _ := os.ReadFile(p.Path)
+		want := binary.BigEndian.AppendUint32(content(14+i), crc32.Checksum(append(p.Salt, content(14+i)...), crc32.MakeTable(crc32.Castagnoli)))
+		if !bytes.Equal(file[p.Offset:][:p.Size+4], want) {
+			t.Errorf("block %d is not at %+v", 14+i, p)
+		}
+	}
 }
 
 func TestReadersShareADownloadThatOutlivesThem(t *testing.T) {

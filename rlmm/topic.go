@@ -115,6 +115,8 @@ func (t *Topic) create(ctx context.Context) error {
 		// Compact early, so that the topic's size follows the live segments.
 		"segment.bytes": new("4194304"), "segment.ms": new("3600000"),
 		"min.cleanable.dirty.ratio": new("0.1"), "delete.retention.ms": new("3600000"),
+		// Else the tombstones of a large delete would stay until a tenth of the topic is new.
+		"max.compaction.lag.ms": new("3600000"),
 	}, TopicName)
 	switch {
 	case errors.Is(err, kerr.InvalidReplicationFactor):

@@ -139,7 +139,10 @@ func (b *bench) partitions(ctx context.Context) error {
 	const count = 50
 	return round(ctx, present(b.plugin, b.offload, b.peer), b.mb, func(s *subject, ctx context.Context, mb int64) error {
 		each := max(2*mb<<20/count, 1<<20)
-		if err := s.restartWith(ctx, lab.Settings{"rsm.config.fetch.chunk.cache.size": fmt.Sprint(count * each / 4)}); err != nil {
+		if err := s.restartWith(ctx, lab.Settings{
+			"rsm.config.fetch.chunk.cache.size": fmt.Sprint(count * each / 4),
+			"socket.send.buffer.bytes":          "4194304", // the broker copies all that is left of a remote reply for each write to its socket
+		}); err != nil {
 			return err
 		}
 		topics, err := s.tiered(ctx, count, 1, each)
@@ -151,8 +154,8 @@ func (b *bench) partitions(ctx context.Context) error {
 		for _, t := range topics {
 			places = append(places, &place{topic: t, moved: began})
 		}
-		// A subject that crawls gets only so long.
-		for left := slices.Clone(places); len(left) > 0 && time.Since(began) < time.Minute; {
+		// A subject that has downloaded all ten times gets no longer.
+		for left := slices.Clone(places); len(left) > 0 && s.store.downloaded.Load()-before < 10*count*each; {
 			slices.SortStableFunc(left, func(a, b *place) int { return a.moved.Compare(b.moved) })
 			waiting := left[0].moved
 			if err := fetchOnce(ctx, s.connection(), left...); err != nil {

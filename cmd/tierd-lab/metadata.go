@@ -137,7 +137,7 @@ func (m metadataBench) churn(ctx context.Context) error {
 		err = m.measureStart(ctx, config.MetadataClass, rlmm.TopicName, 0, quietStart, quietBytes)
 	}
 	if err == nil {
-		err = lab.Alter(ctx, m.client, rlmm.TopicName, lab.Settings{"delete.retention.ms": "60000", "segment.ms": "1000"})
+		err = lab.Alter(ctx, m.client, rlmm.TopicName, lab.Settings{"delete.retention.ms": "60000", "segment.ms": "1000", "max.compaction.lag.ms": "1000"})
 	}
 	gone := segmentsOf(madeUp(1), 0, m.count/5)
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,9 @@ func failed(err error) error {
 }
 
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40) // most of the heap is buffers, which are cheap to collect and dear to keep twice
+	}
 	root := &cobra.Command{
 		Use:           "tierd",
 		Short:         "Tiered storage for Apache Kafka",

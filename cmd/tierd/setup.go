@@ -30,10 +30,10 @@ func onSite(cmd *cobra.Command, run func(ctx context.Context, s *site.Site, out 
 			return err
 		}
 		s, err := site.Open(cmd.Context(), config.ParseServer(settings))
-		defer s.Close()
 		if err != nil {
 			return err
 		}
+		defer s.Close()
 		return out.end(run(cmd.Context(), s, out, args))
 	}
 	return cmd

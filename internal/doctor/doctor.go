@@ -43,7 +43,6 @@ func (v *visit) add(check string, status Status, format string, args ...any) {
 // Examine makes every check. version is this program's.
 func Examine(ctx context.Context, c config.Server, version string) []Finding {
 	s, unusable := site.Open(ctx, c)
-	defer s.Close()
 	// Side by side, so that a silent store and a silent broker cost one wait.
 	local, store, cluster := &visit{Site: s}, &visit{Site: s}, &visit{Site: s}
 	var wg sync.WaitGroup
@@ -54,6 +53,7 @@ func Examine(ctx context.Context, c config.Server, version string) []Finding {
 	}
 	local.cache()
 	wg.Wait()
+	s.Close()
 	return slices.Concat(local.findings, store.findings, cluster.findings)
 }
 

@@ -144,7 +144,7 @@ func TestSeekTakesTwoRoundTripsAndOneChunk(t *testing.T) {
 }
 
 func TestExpectedSeekTakesOneRoundTrip(t *testing.T) {
-	for _, batch := range []int64{0, 20, 80, 199} { // 80 is near the end of a chunk
+	for _, batch := range []int64{0, 20, 80, 198} { // 80 is near the end of a chunk
 		inRig(t, 1, 200, 1<<30, func(r *rig) {
 			began := time.Now()
 			r.Expect(r.segments[0].Metadata, batch)

@@ -25,12 +25,12 @@ const (
 	maxWait = 2 * time.Second
 )
 
-func (s *standIn) answer(ctx context.Context, request kmsg.Request, response kmsg.Response) {
+func (s *standIn) answer(ctx context.Context, request kmsg.Request, response kmsg.Response) error {
 	ctx, cancel := context.WithTimeout(ctx, s.ReadTimeout)
 	defer cancel()
 	switch resp := response.(type) {
 	case *kmsg.MetadataResponse:
-		s.metadata(ctx, request.(*kmsg.MetadataRequest), resp)
+		return s.metadata(ctx, request.(*kmsg.MetadataRequest), resp)
 	case *kmsg.FetchResponse:
 		s.fetch(ctx, request.(*kmsg.FetchRequest), resp)
 	case *kmsg.ListOffsetsResponse:
@@ -53,6 +53,7 @@ func (s *standIn) answer(ctx context.Context, request kmsg.Request, response kms
 			resp.Topics = append(resp.Topics, topic)
 		}
 	}
+	return nil
 }
 
 // code returns one by which the client tries again, unless its topic is surely unknown.
@@ -69,7 +70,8 @@ func (s *standIn) code(err error) int16 {
 	return 0
 }
 
-func (s *standIn) metadata(ctx context.Context, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
+// metadata fails if it is asked for all topics and is unsure: a list has no place for an error.
+func (s *standIn) metadata(ctx context.Context, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) error {
 	resp.ClusterID, resp.ControllerID = new("tierd-replica"), 0
 	for i, peer := range s.Peers {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(i), Host: peer.Host, Port: peer.Port})
@@ -81,20 +83,28 @@ func (s *standIn) metadata(ctx context.Context, req *kmsg.MetadataRequest, resp 
 			names = append(names, *t.Topic)
 		}
 	}
-	if req.Topics == nil && err == nil {
+	code := s.code(err)
+	if req.Topics == nil && err != nil {
+		return errHangUp
+	} else if req.Topics == nil {
 		names = slices.Collect(maps.Keys(*topics))
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		topic := kmsg.NewMetadataResponseTopic()
-		_, _, err := s.books.Resolve(ctx, segment.Partition{Topic: name})
-		topic.Topic, topic.ErrorCode = &name, s.code(err)
-		for i := int32(0); err == nil && topics != nil && i < (*topics)[name].Count(); i++ {
+		var count int32
+		if topic.Topic, topic.ErrorCode = &name, code; err == nil {
+			if count = (*topics)[name].count; count == 0 {
+				topic.ErrorCode = kerr.UnknownTopicOrPartition.Code
+			}
+		}
+		for i := range count {
 			leader := []int32{int32((crc32.ChecksumIEEE([]byte(name))>>1 + uint32(i)) % uint32(len(s.Peers)))}
 			topic.Partitions = append(topic.Partitions, kmsg.MetadataResponseTopicPartition{Partition: i, Leader: leader[0], LeaderEpoch: -1, Replicas: leader, ISR: leader})
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
+	return nil
 }
 
 type bounds struct {

@@ -29,10 +29,15 @@ type library struct {
 	loads  sync.WaitGroup
 	bucket *rsm.Bucket
 	reader *fetch.Reader
-	topics fresh[map[string]catalog.Topic]
+	topics fresh[map[string]topic]
 
 	mu   sync.Mutex
 	logs map[segment.Partition]*fresh[log]
+}
+
+type topic struct {
+	id    segment.UUID
+	count int32
 }
 
 type log struct {
@@ -48,13 +53,13 @@ func newLibrary(ctx context.Context, bucket *rsm.Bucket, reader *fetch.Reader) *
 }
 
 // loadTopics leaves out the deleted. Of several with one name, it takes the one that was written last.
-func (l *library) loadTopics(ctx context.Context, _ *map[string]catalog.Topic) (*map[string]catalog.Topic, error) {
+func (l *library) loadTopics(ctx context.Context, _ *map[string]topic) (*map[string]topic, error) {
 	all, err := catalog.Topics(ctx, l.bucket, "")
 	if err != nil {
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(t catalog.Topic) bool { return !t.Deleted().IsZero() })
-	topics, written := map[string]catalog.Topic{}, map[string]time.Time{}
+	topics, written := map[string]topic{}, map[string]time.Time{}
 	for i, t := range all {
 		var last time.Time
 		if i > 0 && all[i-1].Name == t.Name || i+1 < len(all) && all[i+1].Name == t.Name {
@@ -63,12 +68,12 @@ func (l *library) loadTopics(ctx context.Context, _ *map[string]catalog.Topic) (
 			}
 		}
 		if !last.Before(written[t.Name]) {
-			topics[t.Name], written[t.Name] = t, last
+			topics[t.Name], written[t.Name] = topic{t.ID, t.Count()}, last
 		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.logs, func(p segment.Partition, _ *fresh[log]) bool { return topics[p.Topic].ID != p.TopicID })
+	maps.DeleteFunc(l.logs, func(p segment.Partition, _ *fresh[log]) bool { return topics[p.Topic].id != p.TopicID })
 	return &topics, nil
 }
 
@@ -137,11 +142,11 @@ func (l *library) Resolve(ctx context.Context, p segment.Partition) (segment.Par
 	if err != nil {
 		return p, 0, err
 	}
-	t, ok := (*topics)[p.Topic]
-	if !ok || p.Index < 0 || p.Index >= t.Count() {
+	t := (*topics)[p.Topic]
+	if p.TopicID = t.id; p.Index < 0 || p.Index >= t.count {
 		return p, 0, kerr.UnknownTopicOrPartition
 	}
-	return t.Partition(p.Index).Partition, math.MaxInt32, nil
+	return p, math.MaxInt32, nil
 }
 
 // Tiered implements [gateway.Cluster].

@@ -28,6 +28,9 @@ var offered = map[kmsg.Key][2]int16{
 	kmsg.Produce: {3, 9}, kmsg.InitProducerID: {0, 4}, kmsg.FindCoordinator: {0, 3},
 }
 
+// errHangUp is no fault of the client's, which will ask again.
+var errHangUp = errors.New("there is no answer yet")
+
 // A standIn answers one client, behind the gateway.
 type standIn struct {
 	Options
@@ -51,7 +54,9 @@ func (s *standIn) serve(ctx context.Context, conn net.Conn) {
 		} else {
 			frame, err = s.reply(ctx, frame)
 		}
-		if err != nil {
+		if errors.Is(err, errHangUp) {
+			return
+		} else if err != nil {
 			s.Report("understanding a client", err)
 			return
 		}
@@ -83,7 +88,9 @@ func (s *standIn) reply(ctx context.Context, frame []byte) ([]byte, error) {
 			return nil, errors.New("it writes, and " + readOnly) // a hang-up is the only answer that it can get
 		}
 		response = request.ResponseKind()
-		s.answer(ctx, request, response)
+		if err := s.answer(ctx, request, response); err != nil {
+			return nil, err
+		}
 	}
 	out := kbin.AppendInt32(make([]byte, 4), correlation)
 	if response.IsFlexible() && key != kmsg.ApiVersions {

@@ -132,8 +132,12 @@ func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Reque
 			return Partition{}, err
 		}
 		if p.State == Begun {
-			partition, err := planPartition(ctx, reader, i, stored, p.order.Seeds[i].End, until)
-			partition.continueAt(p.order.Seeds[i].Next)
+			d := p.order.Seeds[i]
+			if d.End == d.Start { // nothing is restored, and both lie after any offsets that are skipped
+				d.End = 0
+			}
+			partition, err := planPartition(ctx, reader, i, stored, d.End, until)
+			partition.continueAt(d.Next)
 			return partition, err
 		}
 		partition, err := planPartition(ctx, reader, i, stored, math.MaxInt64, until)

@@ -36,7 +36,7 @@ type Site struct {
 	closers []func()
 }
 
-// Open makes no request.
+// Open makes no request. After an error the Site has no bucket, but can still reach the cluster.
 func Open(ctx context.Context, c config.Server) (s *Site, err error) {
 	s = &Site{Server: c}
 	if c.StorageError != nil {
