@@ -14,6 +14,7 @@ import (
 type arrival struct {
 	at    time.Time
 	bytes int
+	late  bool // it had to wait for the store: a retry, or a manifest
 }
 
 type meter struct {
@@ -34,26 +35,29 @@ func TestUploadRate(t *testing.T) {
 	onBothStores(t, func(t *testing.T, store string) {
 		r := newRig(t, store, lab.ClusterOptions{Settings: lab.Settings{"rsm.config.upload.rate.limit.bytes.per.second": "10485760"}})
 		// Two at once, as the limit is for the daemon and not for each copy. One segment
-		// each: between segments, the broker waits for the store, not for the limit.
+		// each: between segments, the broker waits for the store, not for the limit. And all
+		// their parts fit the memory budget, so that none waits for the store's answer to another.
 		topics := []string{"paced-a", "paced-b"}
 		for _, topic := range topics {
-			r.create(t, topic, lab.Untiered, lab.Settings{"segment.bytes": "41943040"})
-			r.produce(t, topic, 0, 43_000)
+			r.create(t, topic, lab.Untiered, lab.Settings{"segment.bytes": "31457280"})
+			r.produce(t, topic, 0, 32_500)
 		}
 		var mu sync.Mutex
 		var arrivals []arrival
+		var sent sync.Map
 		r.spoil(t, lab.When(under("paced", http.MethodPut), func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			_, again := sent.LoadOrStore(req.URL.String(), true)
 			// Taken in whole first, so that the store's own pace does not show.
 			body, _ := io.ReadAll(meter{req.Body, func(n int) {
 				mu.Lock()
 				defer mu.Unlock()
-				arrivals = append(arrivals, arrival{time.Now(), n})
+				arrivals = append(arrivals, arrival{time.Now(), n, again || !req.URL.Query().Has("partNumber")})
 			}})
 			req.Body = io.NopCloser(bytes.NewReader(body))
 			next.ServeHTTP(w, req)
 		}))
 		for _, topic := range topics {
-			r.alter(t, topic, r.Tiered().With(lab.Settings{"segment.bytes": "41943040"}))
+			r.alter(t, topic, r.Tiered().With(lab.Settings{"segment.bytes": "31457280"}))
 		}
 		for _, topic := range topics {
 			r.awaitTiered(t, topic)
@@ -62,18 +66,20 @@ func TestUploadRate(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		var total, window, peak, oldest int
+		var mean float64
 		for _, a := range arrivals {
 			total, window = total+a.bytes, window+a.bytes
 			for ; a.at.Sub(arrivals[oldest].at) > time.Second/2; oldest++ {
 				window -= arrivals[oldest].bytes
 			}
-			peak = max(peak, window)
+			if peak = max(peak, window); !a.late {
+				mean = float64(total) / a.at.Sub(arrivals[0].at).Seconds() / limit
+			}
 		}
-		mean := float64(total) / arrivals[len(arrivals)-1].at.Sub(arrivals[0].at).Seconds() / limit
 		worst := float64(peak) / (limit / 2)
 		t.Logf("%d MiB: the fullest half second carried %.2f of its share, and the mean was %.2f of the limit", total>>20, worst, mean)
-		if total < 79<<20 || worst > 1.3 || mean < 0.85 {
-			t.Error("want 80 MiB, at most 1.3, and above 0.85")
+		if total < 59<<20 || worst > 1.3 || mean < 0.85 {
+			t.Error("want 60 MiB, at most 1.3, and above 0.85")
 		}
 	})
 }
