@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,7 +17,7 @@ import (
 type arrival struct {
 	at    time.Time
 	bytes int
-	late  bool // it had to wait for the store: a retry, or a manifest
+	timed bool // the first attempt at a part; all else waits for the store, not only for the limit
 }
 
 type meter struct {
@@ -26,6 +29,24 @@ func (m meter) Read(p []byte) (int, error) {
 	n, err := m.ReadCloser.Read(p)
 	m.record(n)
 	return n, err
+}
+
+// together holds the store's answers to the first n requests until it has given them all.
+func together(n int32) lab.Fault {
+	var answered atomic.Int32
+	all := make(chan struct{})
+	return func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		answer := httptest.NewRecorder()
+		if next.ServeHTTP(answer, req); answered.Add(1) == n {
+			close(all)
+		}
+		select {
+		case <-all:
+			w.WriteHeader(answer.Code)
+			_, _ = answer.Body.WriteTo(w)
+		case <-req.Context().Done():
+		}
+	}
 }
 
 // TestUploadRate meters the bytes on the wire. It runs alone: a meter that
@@ -45,17 +66,26 @@ func TestUploadRate(t *testing.T) {
 		var mu sync.Mutex
 		var arrivals []arrival
 		var sent sync.Map
-		r.spoil(t, lab.When(under("paced", http.MethodPut), func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		metered := lab.When(under("paced", http.MethodPut), func(w http.ResponseWriter, req *http.Request, next http.Handler) {
 			_, again := sent.LoadOrStore(req.URL.String(), true)
 			// Taken in whole first, so that the store's own pace does not show.
 			body, _ := io.ReadAll(meter{req.Body, func(n int) {
 				mu.Lock()
 				defer mu.Unlock()
-				arrivals = append(arrivals, arrival{time.Now(), n, again || !req.URL.Query().Has("partNumber")})
+				arrivals = append(arrivals, arrival{time.Now(), n, !again && req.URL.Query().Has("partNumber")})
 			}})
 			req.Body = io.NopCloser(bytes.NewReader(body))
 			next.ServeHTTP(w, req)
-		}))
+		})
+		// A new SeaweedFS stalls for seconds over a bucket's first writes, so the clock starts when both uploads are open.
+		begun := together(2)
+		r.spoil(t, func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+			if d := lab.Describe(req); under("paced", http.MethodPost)(d) && d.Query.Has("uploads") {
+				begun(w, req, next)
+			} else {
+				metered(w, req, next)
+			}
+		})
 		for _, topic := range topics {
 			r.alter(t, topic, r.Tiered().With(lab.Settings{"segment.bytes": "31457280"}))
 		}
@@ -67,12 +97,14 @@ func TestUploadRate(t *testing.T) {
 		defer mu.Unlock()
 		var total, window, peak, oldest int
 		var mean float64
+		first := slices.IndexFunc(arrivals, func(a arrival) bool { return a.timed })
+		arrivals = arrivals[first:]
 		for _, a := range arrivals {
 			total, window = total+a.bytes, window+a.bytes
 			for ; a.at.Sub(arrivals[oldest].at) > time.Second/2; oldest++ {
 				window -= arrivals[oldest].bytes
 			}
-			if peak = max(peak, window); !a.late {
+			if peak = max(peak, window); a.timed {
 				mean = float64(total) / a.at.Sub(arrivals[0].at).Seconds() / limit
 			}
 		}
