@@ -56,15 +56,17 @@ func TestStoreOverABadNetwork(t *testing.T) {
 		s, ctx := openStore(t, b, s3store.Options{Endpoint: proxy.URL}), bounded(t)
 
 		t.Run("LostRepliesLeaveNoUpload", func(t *testing.T) {
-			proxy.SetFault(once(lab.LoseReply))
-			upload, err := s.Begin(ctx, "lost")
-			check(t, err)
-			tag, err := s.PutPart(ctx, "lost", upload, 1, fake.Body([]byte("whole")))
-			check(t, err)
-			proxy.SetFault(once(lab.LoseReply))
-			check(t, s.Complete(ctx, "lost", upload, []string{tag}))
-			if open, err := b.OpenUploads(ctx, "lost"); open != 0 || err != nil {
-				t.Errorf("%d uploads are open: %v", open, err)
+			for range 2 { // the first upload also tries the store's checksums
+				proxy.SetFault(once(lab.LoseReply))
+				upload, err := s.Begin(ctx, "lost")
+				check(t, err)
+				tag, err := s.PutPart(ctx, "lost", upload, 1, fake.Body([]byte("whole")))
+				check(t, err)
+				proxy.SetFault(once(lab.LoseReply))
+				check(t, s.Complete(ctx, "lost", upload, []string{tag}))
+				if open, err := b.OpenUploads(ctx, "lost"); open != 0 || err != nil {
+					t.Errorf("%d uploads are open: %v", open, err)
+				}
 			}
 		})
 		t.Run("AlteredUploadIsRefused", func(t *testing.T) {
@@ -106,6 +108,54 @@ func TestStoreOverABadNetwork(t *testing.T) {
 				t.Errorf("a stalled body gave %v", err)
 			}
 		})
+	})
+}
+
+func TestPartsCarryAChecksumThatTheStoreChecks(t *testing.T) {
+	t.Parallel()
+	const crc, md5 = "X-Amz-Checksum-Crc32c", "Content-Md5"
+	onBothStores(t, func(t *testing.T, kind string) {
+		b, ctx := newBucket(t, kind), bounded(t)
+		proxy := lab.NewProxy(b.Endpoint)
+		proxy.Start()
+		defer proxy.Close()
+		usual := map[string]string{lab.MinIO: crc, lab.SeaweedFS: md5}[kind]
+		for key, c := range map[string]struct {
+			options s3store.Options
+			before  lab.Fault // of a first upload, which may fail
+			want    string
+		}{
+			"usual":        {want: usual},
+			"after-outage": {before: lab.Refuse, want: usual},
+			"legacy":       {options: s3store.Options{AlwaysMD5: true}, want: md5},
+			"old-store": {before: once(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+				w.WriteHeader(http.StatusNotImplemented)
+			}), want: md5},
+		} {
+			c.options.Endpoint = proxy.URL
+			s := openStore(t, b, c.options)
+			if proxy.SetFault(c.before); c.before != nil {
+				_, _ = s.Begin(ctx, "first-"+key)
+			}
+			proxy.SetFault(nil)
+			upload, err := s.Begin(ctx, key)
+			check(t, err)
+			proxy.SetFault(once(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if r.Header.Get(c.want) == "" || r.Header.Get(crc) != "" && r.Header.Get(md5) != "" {
+					t.Errorf("%s: a part carries %v, want only %s", key, r.Header, c.want)
+				}
+				lab.FlipByte(w, r, next)
+			}))
+			tag, err := s.PutPart(ctx, key, upload, 1, fake.Body([]byte("whole")))
+			check(t, err)
+			check(t, s.Complete(ctx, key, upload, []string{tag}))
+			if got, err := b.Get(ctx, key); string(got) != "whole" {
+				t.Errorf("%s: stored %q: %v", key, got, err)
+			}
+			if open, err := b.OpenUploads(ctx, key); open != 0 || err != nil {
+				t.Errorf("%s: %d uploads are open: %v", key, open, err)
+			}
+		}
 	})
 }
 

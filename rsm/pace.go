@@ -3,7 +3,6 @@ package rsm
 import (
 	"bytes"
 	"context"
-	"crypto/md5"
 	"fmt"
 	"io"
 	"io/fs"
@@ -30,7 +29,7 @@ func newLimiter(bytesPerSecond int64) *rate.Limiter {
 func (b *Bucket) send(ctx context.Context, data []byte, request func(Body) error) error {
 	r := &pacedReader{ctx: ctx, limiter: b.limiter, data: bytes.NewReader(data)}
 	defer r.end()
-	return request(Body{ReadSeeker: r, Size: int64(len(data)), MD5: md5.Sum(data)})
+	return request(Body{ReadSeeker: r, Content: data})
 }
 
 func (b *Bucket) put(ctx context.Context, key string, data []byte) error {

@@ -23,7 +23,7 @@ const MinPartSize = 5 << 20
 // A Store holds immutable objects. Every call must end by itself when the
 // store falls silent.
 type Store interface {
-	// Put writes a whole object, or nothing if the bytes do not match body.MD5.
+	// Put writes a whole object, or nothing if the bytes that arrive differ from body.Content.
 	Put(ctx context.Context, key string, body Body) error
 	// Begin opens a multipart upload, which is invisible until Complete.
 	Begin(ctx context.Context, key string) (upload string, err error)
@@ -62,6 +62,6 @@ type Object struct {
 // rate limit, so a Store reads it once per attempt, as the bytes leave.
 type Body struct {
 	io.ReadSeeker
-	Size int64
-	MD5  [16]byte
+	// Content is what reading yields. It is there for checksums, and only until the call returns.
+	Content []byte
 }

@@ -30,10 +30,9 @@ func (k *keys) s3() s3store.Options {
 		StorageClass: k.oneOf("storage.s3.storage.class", "", "STANDARD", "STANDARD_IA", "ONEZONE_IA",
 			"INTELLIGENT_TIERING", "GLACIER_IR", "REDUCED_REDUNDANCY", "EXPRESS_ONEZONE", "OUTPOSTS", "SNOW"),
 		Encryption: k.oneOf(sse, "", "AES256", "aws:kms", "aws:kms:dsse"), KMSKeyID: k.text(kmsKey),
+		AlwaysMD5: k.flag("storage.s3.legacy.md5.plugin.enabled", false),
 	}
-	// Every upload carries Content-MD5, and every read is checked, whatever these say.
-	k.flag("storage.s3.legacy.md5.plugin.enabled", false)
-	k.flag("storage.aws.checksum.check.enabled", false)
+	k.flag("storage.aws.checksum.check.enabled", false) // every upload and every read is checked, whatever it says
 	switch {
 	case o.Bucket == "":
 		k.fail(bucket, "is missing; set it to the bucket that segments go to")

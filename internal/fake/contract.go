@@ -2,7 +2,6 @@ package fake
 
 import (
 	"bytes"
-	"crypto/md5"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +16,7 @@ import (
 
 // Body returns data as the body of a request.
 func Body(data []byte) rsm.Body {
-	return rsm.Body{ReadSeeker: bytes.NewReader(data), Size: int64(len(data)), MD5: md5.Sum(data)}
+	return rsm.Body{ReadSeeker: bytes.NewReader(data), Content: data}
 }
 
 // Noise returns n bytes that depend on seed.
@@ -80,10 +79,13 @@ func (c contract) ranges(t *testing.T) {
 }
 
 func (c contract) wrongDigest(t *testing.T) {
-	body := Body(Noise(2, 1000))
-	body.MD5[0]++
-	if c.Put(t.Context(), "digest", body) == nil {
+	altered := func() rsm.Body { return rsm.Body{ReadSeeker: bytes.NewReader(Noise(2, 1000)), Content: Noise(3, 1000)} }
+	if c.Put(t.Context(), "digest", altered()) == nil {
 		t.Error("Put succeeded")
+	}
+	upload, _ := c.putParts(t, "digest")
+	if _, err := c.PutPart(t.Context(), "digest", upload, 1, altered()); err == nil {
+		t.Error("PutPart succeeded")
 	}
 	c.expect(t, "digest", 0, -1, nil, rsm.ErrNoObject)
 }

@@ -5,7 +5,6 @@ package fake
 import (
 	"bytes"
 	"context"
-	"crypto/md5"
 	"errors"
 	"fmt"
 	"io"
@@ -90,9 +89,9 @@ func (s *Store) call(ctx context.Context, name string, do func() error) error {
 }
 
 func receive(body rsm.Body) ([]byte, error) {
-	data := make([]byte, body.Size)
+	data := make([]byte, len(body.Content))
 	_, err := io.ReadFull(body, data)
-	if err == nil && md5.Sum(data) != body.MD5 {
+	if err == nil && !bytes.Equal(data, body.Content) {
 		err = errors.New("BadDigest")
 	}
 	return data, err

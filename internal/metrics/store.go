@@ -58,7 +58,7 @@ func (s store) observe(operation string, began time.Time, err *error) {
 
 func (s store) sent(body rsm.Body, err error) error {
 	if err == nil {
-		s.up.Add(float64(body.Size))
+		s.up.Add(float64(len(body.Content)))
 	}
 	return err
 }

@@ -4,10 +4,10 @@ package dirstore
 
 import (
 	"context"
-	"crypto/md5"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -69,11 +69,11 @@ func write(root *os.Root, name string, content func(io.Writer) error) error {
 
 func checked(body rsm.Body) func(io.Writer) error {
 	return func(w io.Writer) error {
-		sum := md5.New()
-		if _, err := io.CopyN(io.MultiWriter(w, sum), body, body.Size); err != nil {
+		sum := crc32.NewIEEE()
+		if _, err := io.CopyN(io.MultiWriter(w, sum), body, int64(len(body.Content))); err != nil {
 			return err
 		}
-		if [md5.Size]byte(sum.Sum(nil)) != body.MD5 {
+		if sum.Sum32() != crc32.ChecksumIEEE(body.Content) {
 			return errors.New("the bytes do not match their digest")
 		}
 		return nil

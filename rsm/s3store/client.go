@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -53,6 +54,8 @@ type Options struct {
 	// Encryption is the server-side encryption to ask for, such as "aws:kms".
 	// KMSKeyID defaults to the bucket's key.
 	Encryption, KMSKeyID string
+	// AlwaysMD5 sends parts with Content-MD5 even to a store that checks the cheaper CRC32C.
+	AlwaysMD5 bool
 	// Silence is how long a request may move no byte. The default is 15 s.
 	Silence time.Duration
 	// CallTimeout, if set, bounds a call with all its attempts.
@@ -67,6 +70,7 @@ type Store struct {
 	encryption  types.ServerSideEncryption
 	kmsKey      *string
 	callTimeout time.Duration
+	checksCRC   atomic.Pointer[bool] // nil until it is known
 }
 
 // New returns a Store. It makes no request.
@@ -102,21 +106,28 @@ func New(ctx context.Context, o Options) (*Store, error) {
 		}
 		c.UsePathStyle = o.PathStyle
 		c.HTTPClient = watchdog{next: c.HTTPClient, silence: cmp.Or(o.Silence, defaultSilence)}
-		// The SDK's retry quota would starve a daemon that has been through an outage.
-		c.Retryer = retry.NewStandard(func(r *retry.StandardOptions) {
-			r.RateLimiter, r.MaxBackoff = ratelimit.None, time.Second
-			// A body that was altered on the way costs one part, not the whole segment.
-			r.Retryables = append(r.Retryables, retry.RetryableErrorCode{Codes: map[string]struct{}{"BadDigest": {}}})
-		})
-		// A body is read once, as it is sent. Its signed Content-MD5 protects it.
+		c.Retryer = newRetryer(mismatches) // a body that was altered on the way costs one part, not the whole segment
+		// A body is read once, as it is sent. Its signed checksum protects it.
 		c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		c.ContinueHeaderThresholdBytes = -1
 	})
-	return &Store{
+	s := &Store{
 		client: client, bucket: &o.Bucket, class: types.StorageClass(o.StorageClass), callTimeout: o.CallTimeout,
 		encryption: types.ServerSideEncryption(o.Encryption), kmsKey: optional(o.KMSKeyID),
-	}, nil
+	}
+	if o.AlwaysMD5 {
+		s.checksCRC.Store(new(false))
+	}
+	return s, nil
+}
+
+func newRetryer(alsoOn map[string]struct{}) aws.Retryer {
+	return retry.NewStandard(func(r *retry.StandardOptions) {
+		// The SDK's retry quota would starve a daemon that has been through an outage.
+		r.RateLimiter, r.MaxBackoff = ratelimit.None, time.Second
+		r.Retryables = append(r.Retryables, retry.RetryableErrorCode{Codes: alsoOn})
+	})
 }
 
 func optional(text string) *string {

@@ -2,7 +2,6 @@ package s3store_test
 
 import (
 	"bytes"
-	"crypto/md5"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -76,7 +75,7 @@ func TestWhatAWriteCarries(t *testing.T) {
 			o.Bucket, o.Endpoint, o.STSEndpoint, o.PathStyle = "b", server.URL, server.URL, true
 			store, err := s3store.New(t.Context(), o)
 			if err == nil {
-				err = store.Put(t.Context(), "k", rsm.Body{ReadSeeker: bytes.NewReader(nil), MD5: md5.Sum(nil)})
+				err = store.Put(t.Context(), "k", rsm.Body{ReadSeeker: bytes.NewReader(nil)})
 			}
 			seen.mu.Lock()
 			defer seen.mu.Unlock()

@@ -3,6 +3,7 @@ package s3store
 import (
 	"context"
 	"iter"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -16,9 +17,11 @@ import (
 func (s *Store) Begin(ctx context.Context, key string) (string, error) {
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
-	out, err := s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
-		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
-	})
+	crc, err := s.partsCarryCRC(ctx, key)
+	if err != nil {
+		return "", s.explain(err)
+	}
+	out, err := s.create(ctx, key, crc)
 	if err != nil {
 		return "", s.explain(err)
 	}
@@ -30,18 +33,34 @@ func (s *Store) Begin(ctx context.Context, key string) (string, error) {
 	return upload, s.explain(err)
 }
 
-// PutPart implements [rsm.Store].
+func (s *Store) create(ctx context.Context, key string, crc bool) (*s3.CreateMultipartUploadOutput, error) {
+	in := &s3.CreateMultipartUploadInput{
+		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
+	}
+	if crc {
+		in.ChecksumAlgorithm = types.ChecksumAlgorithmCrc32c
+	}
+	return s.client.CreateMultipartUpload(ctx, in)
+}
+
+// PutPart implements [rsm.Store]. A tag is the part's CRC32C, if it has one, a space and its ETag.
 func (s *Store) PutPart(ctx context.Context, key, upload string, number int, body rsm.Body) (string, error) {
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
-	out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
+	in := &s3.UploadPartInput{
 		Bucket: s.bucket, Key: &key, UploadId: &upload, PartNumber: new(int32(number)),
-		Body: body, ContentLength: &body.Size, ContentMD5: contentMD5(body),
-	}, unsignedPayload)
+		Body: body, ContentLength: new(int64(len(body.Content))),
+	}
+	if aws.ToBool(s.checksCRC.Load()) {
+		in.ChecksumAlgorithm, in.ChecksumCRC32C = types.ChecksumAlgorithmCrc32c, crcOf(body.Content)
+	} else {
+		in.ContentMD5 = md5Of(body.Content)
+	}
+	out, err := s.client.UploadPart(ctx, in, unsignedPayload)
 	if err != nil {
 		return "", s.explain(err)
 	}
-	return aws.ToString(out.ETag), nil
+	return aws.ToString(in.ChecksumCRC32C) + " " + aws.ToString(out.ETag), nil
 }
 
 // Complete implements [rsm.Store].
@@ -49,8 +68,9 @@ func (s *Store) Complete(ctx context.Context, key, upload string, tags []string)
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
 	parts := make([]types.CompletedPart, len(tags))
-	for i := range tags {
-		parts[i] = types.CompletedPart{PartNumber: new(int32(i + 1)), ETag: &tags[i]}
+	for i, tag := range tags {
+		crc, etag, _ := strings.Cut(tag, " ")
+		parts[i] = types.CompletedPart{PartNumber: new(int32(i + 1)), ETag: &etag, ChecksumCRC32C: optional(crc)}
 	}
 	_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 		Bucket: s.bucket, Key: &key, UploadId: &upload, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},

@@ -2,7 +2,6 @@ package s3store
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
 	"io"
 	"slices"
@@ -22,15 +21,13 @@ import (
 // maxDeleteKeys is S3's limit for one DeleteObjects.
 const maxDeleteKeys = 1000
 
-func contentMD5(body rsm.Body) *string { return new(base64.StdEncoding.EncodeToString(body.MD5[:])) }
-
 // Put implements [rsm.Store].
 func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
 	ctx, cancel := s.bound(ctx)
 	defer cancel()
 	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
 		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
-		Body: body, ContentLength: &body.Size, ContentMD5: contentMD5(body),
+		Body: body, ContentLength: new(int64(len(body.Content))), ContentMD5: md5Of(body.Content),
 	}, unsignedPayload)
 	return s.explain(err)
 }
