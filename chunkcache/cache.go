@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -77,6 +78,7 @@ type Cache struct {
 	stop             context.CancelFunc
 	busy             sync.WaitGroup
 	wanted, prefetch *semaphore.Weighted
+	turns            chan struct{} // to store a block that nobody waits for, so that half the cores are left to readers
 	pacer            pacer
 	policy           *ristretto.Cache[uint64, *entry]
 
@@ -97,7 +99,7 @@ func Open(o Options) (*Cache, error) {
 	c := &Cache{
 		dir: o.Dir, log: cmp.Or(o.Logger, slog.Default()), entries: map[chunkKey]*entry{},
 		wanted: semaphore.NewWeighted(downloads), prefetch: semaphore.NewWeighted(max(1, downloads/2)),
-		memory: &tier{limit: o.Limit}, pacer: newPacer(o.Rate),
+		memory: &tier{limit: o.Limit}, pacer: newPacer(o.Rate), turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 	}
 	if o.Dir != "" {
 		c.disk, c.memory.limit = &tier{limit: o.Limit}, spareMemory

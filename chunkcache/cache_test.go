@@ -398,3 +398,19 @@ func TestRateHoldsAndWantedBlocksGoFirst(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyBlocksThatNobodyWaitsForTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, ahead, wanted := open(t, chunkcache.Options{Dir: t.TempDir(), Limit: 64 * chunk}), newSource('a', block), newSource('w', block)
+		release := c.TakeAllTurns()
+		c.Prefetch(ahead.Object, 0, 1)
+		wanted.read(t, c, 0, 1)
+		if synctest.Wait(); c.Has(ahead.Object, 0) {
+			t.Error("read-ahead stored a block out of turn")
+		}
+		release()
+		if synctest.Wait(); !c.Has(ahead.Object, 0) {
+			t.Error("read-ahead did not go on in its turn")
+		}
+	})
+}

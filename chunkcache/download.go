@@ -150,7 +150,12 @@ func (c *Cache) Prefetch(o Object, first, end int) int {
 func (c *Cache) fill(r *run) error {
 	var w writer
 	defer w.close()
-	return c.download(c.ctx, r.object, r.first, r.end, func() bool { return r.waiters.Load() > 0 }, func(block int, p []byte) error {
+	wanted := func() bool { return r.waiters.Load() > 0 }
+	return c.download(c.ctx, r.object, r.first, r.end, wanted, func(block int, p []byte) error {
+		if !wanted() {
+			c.turns <- struct{}{}
+			defer func() { <-c.turns }()
+		}
 		s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
 		e := s.entry
 		var err error
