@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -9,54 +10,74 @@ import (
 	"github.com/tierd/tierd/internal/lab"
 )
 
-// liveFigures are of clients that use only what the broker still has.
-type liveFigures struct{ produce, fetch, produceMs, fetchMs float64 }
-
 func (b *bench) gateway(ctx context.Context) error {
-	return b.repeat(ctx, present(b.offload), func(s *subject, ctx context.Context, mb int64) error {
-		direct, err := s.live(ctx, mb, s.broker.Direct)
+	return b.repeat(ctx, present(b.offload), (*subject).live)
+}
+
+// A route is a way to the broker.
+type route struct {
+	address string
+	client  *kgo.Client
+}
+
+// inTurns takes both routes by turns, so that the machine's moods fall on both, and returns their median seconds.
+func inTurns(routes [2]route, turns int64, work func(route) error) (direct, through float64, err error) {
+	var seconds [2][]float64
+	syscall.Sync()
+	for range turns {
+		for i, r := range routes {
+			began := time.Now()
+			if err := work(r); err != nil {
+				return 0, 0, err
+			}
+			seconds[i] = append(seconds[i], time.Since(began).Seconds())
+		}
+	}
+	return percentile(seconds[0], 0.5), percentile(seconds[1], 0.5), nil
+}
+
+// live uses franz-go's producer and consumer, on records that the broker still has.
+func (s *subject) live(ctx context.Context, mb int64) error {
+	t, err := s.fill(ctx, 0, 1<<30)
+	if err != nil {
+		return err
+	}
+	routes := [2]route{{address: s.broker.Direct}, {address: s.broker.Addr}}
+	for i, r := range routes {
+		if routes[i].client, err = s.cluster.Client(kgo.SeedBrokers(r.address), kgo.ProducerLinger(0)); err != nil {
+			return err
+		}
+		defer routes[i].client.Close()
+	}
+	const turns = 7
+	records := mb << 20 / 16 / lab.RecordSize
+	end := 2 * turns * records
+	share := func(direct, through float64) float64 { return direct / through * 100 }
+	added := func(direct, through float64) float64 { return (through - direct) * 1e6 }
+	for _, c := range []struct {
+		row    string
+		turns  int64
+		figure func(direct, through float64) float64
+		work   func(route) error
+	}{
+		{liveProduce, turns, share, func(r route) error { return lab.Produce(ctx, r.client, t.name, 0, records, nil) }},
+		{liveFetch, turns, share, func(r route) error {
+			return s.cluster.Consume(ctx, t.name, end/2, func(r *kgo.Record) (bool, error) { return r.Offset < end-1, nil }, kgo.SeedBrokers(r.address))
+		}},
+		{produceDelay, mb, added, func(r route) error {
+			_, err := produceOne(ctx, r.client, t)
+			return err
+		}},
+		{fetchDelay, mb, added, func(r route) error { // of the last record
+			_, err := fetch(ctx, r.client.SeedBrokers()[0], &place{topic: t, offset: end + 2*mb - 1})
+			return err
+		}},
+	} {
+		direct, through, err := inTurns(routes, c.turns, c.work)
 		if err != nil {
 			return err
 		}
-		through, err := s.live(ctx, mb, s.broker.Addr)
-		s.record(liveProduce, through.produce/direct.produce*100)
-		s.record(liveFetch, through.fetch/direct.fetch*100)
-		s.record(produceDelay, (through.produceMs-direct.produceMs)*1000)
-		s.record(fetchDelay, (through.fetchMs-direct.fetchMs)*1000)
-		return err
-	})
-}
-
-// live uses franz-go's producer and consumer.
-func (s *subject) live(ctx context.Context, mb int64, address string) (f liveFigures, err error) {
-	client, err := s.cluster.Client(kgo.SeedBrokers(address), kgo.ProducerLinger(0))
-	if err != nil {
-		return f, err
+		s.record(c.row, c.figure(direct, through))
 	}
-	defer client.Close()
-	t, err := s.fill(ctx, 0, 1<<30)
-	if err != nil {
-		return f, err
-	}
-	records, began := mb<<20/2/lab.RecordSize, time.Now()
-	if err := lab.Produce(ctx, client, t.name, 0, records, nil); err != nil {
-		return f, err
-	}
-	f.produce, began = 1/time.Since(began).Seconds(), time.Now()
-	if err := s.cluster.Consume(ctx, t.name, 0, func(r *kgo.Record) (bool, error) { return r.Offset < records-1, nil }, kgo.SeedBrokers(address)); err != nil {
-		return f, err
-	}
-	f.fetch = 1 / time.Since(began).Seconds()
-
-	produces, fetches := make([]float64, mb), make([]float64, mb)
-	for i := range mb {
-		if produces[i], err = produceOne(ctx, client, t); err != nil {
-			return f, err
-		}
-		if fetches[i], err = fetch(ctx, client.SeedBrokers()[0], &place{topic: t, offset: records + i}); err != nil {
-			return f, err
-		}
-	}
-	f.produceMs, f.fetchMs = percentile(produces, 0.5), percentile(fetches, 0.5)
-	return f, s.dropTopics(ctx)
+	return nil
 }
