@@ -77,7 +77,9 @@ func TestUploadRate(t *testing.T) {
 			req.Body = io.NopCloser(bytes.NewReader(body))
 			next.ServeHTTP(w, req)
 		})
-		// A new SeaweedFS stalls for seconds over a bucket's first writes, so the clock starts when both uploads are open.
+		// A new SeaweedFS stalls for seconds over a bucket's first writes. The probe takes that, and
+		// the trial of the store's checksums. The clock starts when both uploads are open.
+		awaitLine(t, r.broker, 0, `"the store works"`)
 		begun := together(2)
 		r.spoil(t, func(w http.ResponseWriter, req *http.Request, next http.Handler) {
 			if d := lab.Describe(req); under("paced", http.MethodPost)(d) && d.Query.Has("uploads") {
