@@ -187,11 +187,15 @@ func (c *Cache) AppendBlock(ctx context.Context, dst []byte, o Object, block int
 
 func (c *Cache) appendCached(ctx context.Context, dst []byte, o Object, block int) ([]byte, error) {
 	err := c.visit(ctx, o, block, false, func(e *entry) (err error) {
-		if dst, err = e.appendBlock(dst, o, block); err != nil {
+		switch dst, err = e.appendBlock(dst, o, block); {
+		case err == nil:
+			return nil
+		case errors.Is(err, os.ErrNotExist):
+			c.dropVanished()
+		default:
 			c.recheck(e, o, block)
-			return errNotStored
 		}
-		return nil
+		return errNotStored
 	})
 	return dst, err
 }

@@ -269,6 +269,28 @@ func TestUnusableDiskOnlySlowsReads(t *testing.T) {
 	})
 }
 
+func TestChunksWhoseFilesWereDeletedAreReadAheadAgain(t *testing.T) {
+	inBubble(t, 16, func(t *testing.T, c *chunkcache.Cache, o chunkcache.Options) {
+		gone, kept := newSource('g', 3*chunk), newSource('k', chunk)
+		gone.read(t, c, 0, 48)
+		gone.expect(t, "0-16", "16-32", "32-48")
+		paths, _ := files(o.Dir)
+		kept.read(t, c, 0, 16)
+		for _, path := range paths {
+			must(t, os.Remove(path))
+		}
+		gone.read(t, c, 0, 16)
+		if used, _ := c.Usage(); used != 2*(chunk+4096) {
+			t.Errorf("two chunks take %d bytes", used)
+		}
+		c.Prefetch(gone.Object, 16, 48)
+		gone.read(t, c, 16, 48)
+		gone.expect(t, "0-16", "16-48")
+		kept.read(t, c, 0, 16)
+		kept.expect(t, "0-16")
+	})
+}
+
 func TestFolderInUseIsLeftAlone(t *testing.T) {
 	inBubble(t, 2, func(t *testing.T, c *chunkcache.Cache, o chunkcache.Options) {
 		s := newSource('a', chunk)

@@ -1,8 +1,10 @@
 package chunkcache
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,6 +52,21 @@ func (c *Cache) diskWorked() {
 	if !c.diskRetry.IsZero() && time.Now().After(c.diskRetry) {
 		c.log.Info("the cache folder works again", "folder", c.dir)
 		c.diskRetry = time.Time{}
+	}
+}
+
+// dropVanished drops the chunks whose files are gone. Files are seldom deleted
+// singly, and a chunk that seems to be here is not prefetched.
+func (c *Cache) dropVanished() {
+	c.mu.Lock()
+	written := slices.DeleteFunc(slices.Collect(maps.Values(c.entries)), func(e *entry) bool { return e.path == "" || e.have == 0 })
+	c.mu.Unlock()
+	for _, e := range written {
+		if _, err := os.Stat(e.path); errors.Is(err, fs.ErrNotExist) {
+			c.mu.Lock()
+			c.drop(e)
+			c.mu.Unlock()
+		}
 	}
 }
 
