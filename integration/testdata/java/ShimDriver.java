@@ -96,6 +96,21 @@ final class ShimDriver {
         check(storage.fetchLogSegment(segment, log.length).read() == -1, "a read at the end");
         check(Arrays.equals(storage.fetchIndex(segment, IndexType.LEADER_EPOCH).readAllBytes(), new byte[] {7}), "the epochs");
         expect(RemoteResourceNotFoundException.class, () -> storage.fetchIndex(segment, IndexType.TRANSACTION));
+        readsStreamsInTurns(storage);
+    }
+
+    /** A thread's streams share one block's room, which each leaves half read. */
+    private void readsStreamsInTurns(StorageManager storage) throws Exception {
+        int[] at = {0, log.length / 2};
+        InputStream[] streams = {storage.fetchLogSegment(segment, at[0]), storage.fetchLogSegment(segment, at[1])};
+        Random random = new Random(1);
+        while (at[0] < log.length || at[1] < log.length) {
+            int i = random.nextInt(2);
+            int size = random.nextInt(100_000);
+            int end = Math.min(at[i] + size, log.length);
+            check(Arrays.equals(streams[i].readNBytes(size), Arrays.copyOfRange(log, at[i], end)), "a stream that takes turns, at byte " + at[i]);
+            at[i] = end;
+        }
     }
 
     /** A stream gives the right bytes or throws. It never ends early. */

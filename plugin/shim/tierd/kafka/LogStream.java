@@ -21,7 +21,7 @@ final class LogStream extends InputStream {
     private boolean byPlace = true; // until one fails: the daemon then mends it, and sends the bytes
     private int position; // of the first byte that has not been fetched
     private int end;
-    private ByteBuffer spare = ByteBuffer.allocate(0);
+    private ByteBuffer spare = ByteBuffer.allocate(0); // the rest of a reply
 
     /** Fetches the first bytes, so that a failure is thrown where the broker expects one. */
     LogStream(Link link, Supplier<Wire> request, int start, int end) throws Failure {
@@ -32,12 +32,12 @@ final class LogStream extends InputStream {
         fetch(new byte[0], 0, 0);
     }
 
-    /** Fills up to {@code length} bytes of {@code into}, and keeps the rest of the block or of the reply. */
+    /** Fills up to {@code length} bytes of {@code into}, from a block or from a reply. */
     private int fetch(byte[] into, int offset, int length) throws Failure {
         int before = position;
         int filled = 0;
         while (position == before && position < end) {
-            Place place = places.poll();
+            Place place = places.peek();
             ByteBuffer block = place == null ? null : place.read();
             if (place == null) {
                 filled = ask(into, offset, length);
@@ -46,6 +46,10 @@ final class LogStream extends InputStream {
                 }
             } else if (block != null) {
                 filled = take(block.position(position - place.position()), into, offset, length);
+                if (!block.hasRemaining()) {
+                    places.remove();
+                }
+                break;
             } else {
                 places.clear();
                 byPlace = false;
@@ -60,17 +64,20 @@ final class LogStream extends InputStream {
             for (int n = reply.getInt(); n > 0; n--) {
                 places.add(Place.from(reply));
             }
-            return take(reply, into, offset, length);
+            int filled = take(reply, into, offset, length);
+            spare = ByteBuffer.wrap(Wire.rest(reply));
+            position += spare.remaining();
+            return filled;
         });
     }
 
+    /** Leaves in {@code bytes} what does not fit and lies before the end. */
     private int take(ByteBuffer bytes, byte[] into, int offset, int length) {
-        int size = Math.max(0, Math.min(bytes.remaining(), end - position));
-        int direct = Math.min(size, length);
-        bytes.limit(bytes.position() + size).get(into, offset, direct);
-        spare = ByteBuffer.wrap(Wire.rest(bytes));
-        position += size;
-        return direct;
+        bytes.limit(bytes.position() + Math.max(0, Math.min(bytes.remaining(), end - position)));
+        int n = Math.min(bytes.remaining(), length);
+        bytes.get(into, offset, n);
+        position += n;
+        return n;
     }
 
     @Override

@@ -16,6 +16,8 @@ import org.apache.kafka.common.utils.Utils;
 record Place(String path, int position, int offset, int size, int crcOffset, byte[] salt) {
     private static final int MAX_SIZE = 256 << 10;
     private static final ThreadLocal<ByteBuffer> ROOM = ThreadLocal.withInitial(() -> ByteBuffer.allocateDirect(MAX_SIZE + Integer.BYTES));
+    /** What lies in the room, and has passed its check. The broker reads a block in several pieces. */
+    private static final ThreadLocal<Place> HELD = new ThreadLocal<>();
 
     static Place from(ByteBuffer reply) {
         return new Place(new String(bytes(reply), StandardCharsets.UTF_8), reply.getInt(), reply.getInt(), reply.getInt(), reply.getInt(), bytes(reply));
@@ -30,6 +32,10 @@ record Place(String path, int position, int offset, int size, int crcOffset, byt
     /** Returns the block, which is valid until this thread's next call, or null if it is not there or not sound. */
     ByteBuffer read() {
         ByteBuffer block = ROOM.get().slice(0, size);
+        if (HELD.get() == this) {
+            return block;
+        }
+        HELD.set(null);
         ByteBuffer stored = ROOM.get().slice(size, Integer.BYTES);
         try (FileChannel file = FileChannel.open(Path.of(path))) {
             Utils.readFullyOrFail(file, block, offset, "a block");
@@ -40,6 +46,10 @@ record Place(String path, int position, int offset, int size, int crcOffset, byt
         CRC32C crc = new CRC32C();
         crc.update(salt);
         crc.update(block.flip());
-        return (int) crc.getValue() == stored.getInt(0) ? block.rewind() : null;
+        if ((int) crc.getValue() != stored.getInt(0)) {
+            return null;
+        }
+        HELD.set(this);
+        return block.rewind();
     }
 }
