@@ -103,6 +103,11 @@ func (e *entry) appendBlock(dst []byte, o Object, block int) ([]byte, error) {
 	return dst[:len(dst)+p.Size], nil
 }
 
+// writeSize is small enough to fit the gaps that a broker's deleted logs leave in
+// memory. Linux finds each write one free stretch, and a virtual machine gives its
+// long ones back to the host, after which their first use costs five times the write.
+const writeSize = 32 << 10
+
 // A writer keeps the file of the chunk that a download is in open.
 type writer struct {
 	entry *entry
@@ -119,8 +124,8 @@ func (w *writer) writeBlock(e *entry, o Object, block int, content []byte) (err 
 		w.entry, err = e, w.file.Truncate(fileSize(o, block/blocksPerChunk))
 	}
 	p := e.locate(o, block)
-	if err == nil {
-		_, err = w.file.WriteAt(content, int64(p.Offset))
+	for at := 0; at < len(content) && err == nil; at += writeSize {
+		_, err = w.file.WriteAt(content[at:min(at+writeSize, len(content))], int64(p.Offset+at))
 	}
 	if err == nil {
 		_, err = w.file.WriteAt(p.crc(content), int64(p.CRCOffset))
