@@ -171,7 +171,11 @@ func (a *readAhead) advance(s *stream) {
 	for ok := true; ok; m, ok = a.next(m, again) {
 		block := asked[m.ID.UUID]
 		if block >= 0 && position < m.Size {
-			block = a.prefetch(a.reader.beginOpen(m, again), block, position, position+left, stride)
+			if opening := a.reader.beginOpen(m, again); opening.ready() {
+				block = a.prefetch(opening, block, position, position+left, stride)
+			} else if m.Size <= chunkcache.ChunkSize { // its reader will be there within a round trip
+				a.reader.prefetchEarly(m, opening, 0, chunkcache.ChunkSize/blockSize)
+			}
 		}
 		s.asked[m.ID.UUID] = block
 		if left, position = left-(m.Size-position), 0; left <= 0 || len(s.asked) >= maxSegmentsAhead {
@@ -186,9 +190,6 @@ const finished = -1
 // prefetch begins downloads for the log's bytes from position to limit, from a
 // block of its object on. It returns the block that it has reached.
 func (a *readAhead) prefetch(opening *loading[*rsm.Segment], block int, position, limit int64, stride int) int {
-	if !opening.ready() {
-		return block
-	}
 	s := opening.value
 	if opening.err != nil {
 		return finished // leave it to the reader, who gets the error

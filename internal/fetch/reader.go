@@ -123,16 +123,24 @@ func (r *Reader) Expect(m segment.Metadata, offset int64) {
 	// One who comes to a segment's start from before it is either read ahead of,
 	// or is Kafka 3.9 looking through every later segment for aborted transactions.
 	// One who asks for its last offset is a replica that rebuilds, and wants only indexes.
-	if opening.ready() || r.transformed.Load() || offset == m.EndOffset || offset <= m.StartOffset && r.ahead.knows(m.ID.Partition) {
+	if opening.ready() || offset == m.EndOffset || offset <= m.StartOffset && r.ahead.knows(m.ID.Partition) {
 		return
 	}
 	guess := int64(float64(m.Size) * float64(offset-m.StartOffset) / float64(m.EndOffset-m.StartOffset+1))
+	r.prefetchEarly(m, opening, int((guess-blockSize/2)/blockSize), int((guess+fetchBytes+blockSize/2)/blockSize)+1)
+}
+
+// prefetchEarly downloads blocks of m while it is being opened, unless it is likely to be transformed.
+func (r *Reader) prefetchEarly(m segment.Metadata, opening *loading[*rsm.Segment], first, end int) {
+	if r.transformed.Load() {
+		return
+	}
 	r.cache.Prefetch(chunkcache.Object{
 		Name: cacheName(m.ID, false), Size: m.Size,
 		Download: func(ctx context.Context, first, end int, use func([]byte) error) error {
 			return r.bucket.ReadLogEarly(ctx, m, func() (*rsm.Segment, error) { return opening.await(ctx) }, first, end, use)
 		},
-	}, int((guess-blockSize/2)/blockSize), int((guess+fetchBytes+blockSize/2)/blockSize)+1)
+	}, first, end)
 }
 
 // Read returns verified bytes of m's log from position on: at least want of

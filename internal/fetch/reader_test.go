@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,9 +41,7 @@ type rig struct {
 	cacheDir string
 	segments []fake.Segment
 
-	mu       sync.Mutex
-	gets     int
-	logBytes int64
+	gets, logBytes atomic.Int64
 }
 
 type options struct {
@@ -69,9 +67,8 @@ func (o options) inRig(t *testing.T, count, batches, cacheSize int64, test func(
 			var key string
 			var off, n int64
 			_, _ = fmt.Sscanf(call, "Get %s %d %d", &key, &off, &n)
-			r.mu.Lock()
-			r.gets, r.logBytes = r.gets+1, r.logBytes+max(n, 0)
-			r.mu.Unlock()
+			r.gets.Add(1)
+			r.logBytes.Add(max(n, 0))
 			time.Sleep(latency)
 			return do()
 		})
@@ -137,8 +134,8 @@ func TestSeekTakesTwoRoundTripsAndOneChunk(t *testing.T) {
 			r.Errorf("it took %v", took)
 		}
 		time.Sleep(time.Second)
-		if r.gets != 3 || r.logBytes > chunkcache.ChunkSize {
-			r.Errorf("%d GETs, with %d bytes of the log", r.gets, r.logBytes)
+		if r.gets.Load() != 3 || r.logBytes.Load() > chunkcache.ChunkSize {
+			r.Errorf("%d GETs, with %d bytes of the log", r.gets.Load(), r.logBytes.Load())
 		}
 	})
 }
@@ -150,8 +147,8 @@ func TestExpectedSeekTakesOneRoundTrip(t *testing.T) {
 			r.Expect(r.segments[0].Metadata, batch)
 			_, err := r.fetch(r.segments[0], batch*fake.BatchSize)
 			took := time.Since(began)
-			if time.Sleep(time.Second); err != nil || took >= 2*latency || r.gets != 3 || r.logBytes > 2<<20 {
-				r.Errorf("batch %d: %v, %d GETs, and %d bytes of the log: %v", batch, took, r.gets, r.logBytes, err)
+			if time.Sleep(time.Second); err != nil || took >= 2*latency || r.gets.Load() != 3 || r.logBytes.Load() > 2<<20 {
+				r.Errorf("batch %d: %v, %d GETs, and %d bytes of the log: %v", batch, took, r.gets.Load(), r.logBytes.Load(), err)
 			}
 		})
 	}
@@ -159,8 +156,8 @@ func TestExpectedSeekTakesOneRoundTrip(t *testing.T) {
 
 func TestReadAheadCrossesSegmentsWithNoMetadataManager(t *testing.T) {
 	options{listing: true}.inRig(t, 40, 20, 1<<30, func(r *rig) {
-		if trips, size := r.scan(); trips > 20 || r.logBytes != size { // with no read-ahead, 82
-			r.Errorf("%d round trips, and %d bytes of %d", trips, r.logBytes, size)
+		if trips, size := r.scan(); trips > 20 || r.logBytes.Load() != size { // with no read-ahead, 82
+			r.Errorf("%d round trips, and %d bytes of %d", trips, r.logBytes.Load(), size)
 		}
 	})
 }
@@ -177,8 +174,8 @@ func TestManyReadersDownloadOnceThroughASmallCache(t *testing.T) {
 				must(r.T, err)
 			}
 		}
-		if want := int64(readers * batches * fake.BatchSize); r.logBytes != want {
-			r.Errorf("downloaded %d bytes of %d", r.logBytes, want)
+		if want := int64(readers * batches * fake.BatchSize); r.logBytes.Load() != want {
+			r.Errorf("downloaded %d bytes of %d", r.logBytes.Load(), want)
 		}
 	})
 }
@@ -194,8 +191,8 @@ func TestTransformedSegments(t *testing.T) {
 			if at, err := r.Position(r.Context(), r.segments[1].Metadata, 350); err != nil || at != 150*fake.BatchSize {
 				r.Fatalf("%s: batch 350 is at byte %d: %v", name, at, err)
 			}
-			if trips, size := r.scan(); trips > 8 || r.logBytes > size+2<<20 {
-				r.Errorf("%s: %d round trips, and %d bytes for %d", name, trips, r.logBytes, size)
+			if trips, size := r.scan(); trips > 8 || r.logBytes.Load() > size+2<<20 {
+				r.Errorf("%s: %d round trips, and %d bytes for %d", name, trips, r.logBytes.Load(), size)
 			}
 			files, _ := filepath.Glob(filepath.Join(r.cacheDir, "*"))
 			readable := slices.ContainsFunc(files, func(file string) bool {
@@ -211,13 +208,13 @@ func TestTransformedSegments(t *testing.T) {
 
 func TestScanIsReadAheadAndDownloadedOnce(t *testing.T) {
 	for name, c := range map[string]struct{ count, batches, mostTrips, mostGets int64 }{
-		"large segments": {2, 800, 8, 4 + 12},  // with no read-ahead, 25 round trips and 24 GETs
-		"small segments": {40, 20, 15, 3 * 40}, // and here 82 round trips
+		"large segments": {2, 800, 8, 4 + 12}, // with no read-ahead, 25 round trips and 24 GETs
+		"small segments": {40, 20, 8, 3 * 40}, // and here 82 round trips
 	} {
 		inRig(t, c.count, c.batches, 1<<30, func(r *rig) {
 			trips, size := r.scan()
-			if int64(trips) > c.mostTrips || int64(r.gets) > c.mostGets || r.logBytes != size {
-				r.Errorf("%s: %d round trips, %d GETs, and %d bytes of %d", name, trips, r.gets, r.logBytes, size)
+			if int64(trips) > c.mostTrips || r.gets.Load() > c.mostGets || r.logBytes.Load() != size {
+				r.Errorf("%s: %d round trips, %d GETs, and %d bytes of %d", name, trips, r.gets.Load(), r.logBytes.Load(), size)
 			}
 		})
 	}
