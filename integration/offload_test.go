@@ -123,8 +123,9 @@ func (r *rig) stoppedDaemon(t *testing.T) {
 func (r *rig) gapIsRecordedAndSkipped(t *testing.T) {
 	const end = 9_000
 	r.tier(t, "gappy", 3_000)
-	lostFrom := r.localStart(t, "gappy")
+	var lostFrom, lostTo int64 // taken while no daemon can trim
 	r.whileStopped(t, func(direct *kgo.Client) {
+		lostFrom = r.localStart(t, "gappy")
 		check(t, lab.Produce(bounded(t), direct, "gappy", 3_000, end, nil))
 		admin := rig{client: direct}
 		admin.alter(t, "gappy", lab.Settings{"retention.bytes": "3000000"}) // the broker's own retention
@@ -136,8 +137,8 @@ func (r *rig) gapIsRecordedAndSkipped(t *testing.T) {
 		})
 		admin.alter(t, "gappy", lab.Settings{"retention.bytes": "-1"})
 		time.Sleep(time.Second) // a pass of the broker's that is under way
+		lostTo = r.localStart(t, "gappy")
 	})
-	lostTo := r.localStart(t, "gappy")
 	var want []int64
 	for offset := range int64(end) {
 		if offset < lostFrom || offset >= lostTo {
