@@ -199,7 +199,7 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 	}
 	interrupt("restore", "orders", "--replicas", "2")
 	r.crash(t, r.broker)
-	check(t, r.broker.Start(t.Context()))
+	r.revive(t, r.broker)
 	wantText(t, tierd(t, file, 0, "restore", "orders", "--replicas", "2", "--apply"), "An earlier attempt has begun", "orders is restored")
 	if reads := r.logReads(""); len(reads) > 0 {
 		t.Errorf("the restore downloaded %v", reads)
