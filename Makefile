@@ -6,6 +6,8 @@ GOLANGCI_LINT ?= golangci-lint
 LAB := go run ./cmd/tierd-lab
 
 export AWS_EC2_METADATA_DISABLED := true
+# The linter's cache holds absolute paths. Shared between checkouts, it reports the files of another, and misses their nolint marks.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
 .PHONY: build demo bench test unit integration conformance soak fuzz lint dist install
 
