@@ -98,6 +98,7 @@ func inRig(t *testing.T, test func(r *rig)) {
 			_ = run(t.Context(), Options{BrokerID: 1, LogDirs: []string{t.TempDir(), r.dir}, Metadata: r.metadata, Bucket: bucket,
 				Logger: slog.New(slog.NewTextHandler(&r.log, nil))}, r)
 		})
+		synctest.Wait() // or the first look could see a part of what the test sets up
 		test(r)
 	})
 }
