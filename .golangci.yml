@@ -20,8 +20,8 @@ linters:
         rlm:
           list-mode: lax
           files: ["**/rlm/*.go", "!$test"]
-          allow: [github.com/tierd/tierd/segment, github.com/tierd/tierd/rsm$, github.com/tierd/tierd/rlmm]
-          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only segment, rsm and rlmm" }]
+          allow: [github.com/tierd/tierd/segment, github.com/tierd/tierd/rsm$, github.com/tierd/tierd/rlmm, github.com/tierd/tierd/internal/admin]
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only segment, admin, rsm and rlmm" }]
         stores:
           list-mode: lax
           files: ["**/rsm/*/*.go", "!$test"]

@@ -153,7 +153,8 @@ func (h *history) update(m *segment.Metadata, state segment.State) {
 	if state == segment.CopyFinished {
 		check(h.T, h.manager.Finish(h.Context(), fake.Partition, u))
 	} else {
-		check(h.T, h.manager.Delete(h.Context(), fake.Partition, u))
+		_, err := h.manager.Delete(h.Context(), fake.Partition, rlmm.Explained, u)
+		check(h.T, err)
 	}
 }
 

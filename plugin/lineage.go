@@ -8,10 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/segment"
 )
@@ -27,7 +26,7 @@ const lineageLife = time.Second
 // start again, and when it serves it, it reads on to the fetch's size limit,
 // into records that are no longer in the log. So we end the stream there.
 type lineage struct {
-	client *kgo.Client
+	admin admin.Client
 
 	mu    sync.Mutex
 	since time.Time
@@ -68,17 +67,15 @@ func (l *lineage) firstUndone(ctx context.Context, m segment.Metadata) (int64, e
 		if e.Start >= end {
 			continue // an epoch with no records, which another replica need not know
 		}
-		answers, err := kadm.NewClient(l.client).OffsetForLeaderEpoch(ctx, kadm.OffsetForLeaderEpochRequest{p.Topic: {p.Index: e.Epoch}})
-		answer, ok := answers[p.Topic][p.Index]
-		switch err = errors.Join(err, answer.Err); {
+		switch last, lastEnd, err := l.admin.EndOfEpoch(ctx, p, e.Epoch); {
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
-			return 0, fmt.Errorf("%w; allow tierd's principal to describe the topic", answer.Err)
+			return 0, fmt.Errorf("%w; allow tierd's principal to describe the topic", err)
 		case err != nil:
 			return 0, err
-		case !ok || answer.EndOffset < 0:
+		case lastEnd < 0:
 			return 0, fmt.Errorf("it has not reached epoch %d", e.Epoch)
-		case answer.LeaderEpoch == e.Epoch: // then all before it is shared too
-			return min(end, answer.EndOffset), nil
+		case last == e.Epoch: // then all before it is shared too
+			return min(end, lastEnd), nil
 		}
 		end = e.Start
 	}

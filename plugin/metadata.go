@@ -3,13 +3,14 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
@@ -31,7 +32,10 @@ type metadata struct {
 	began     time.Time
 	clusterID string
 	manager   *rlmm.Manager
+	broker    leader.Broker
 	lineage   lineage
+	lookups   lookups
+	deletes   unexplainedLog
 	reader    *fetch.Reader // nil with another storage manager
 }
 
@@ -54,20 +58,26 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 	if err != nil {
 		return refuse(err)
 	}
-	client, err := kgo.NewClient(c.Client...)
+	cluster, err := s.env.Connect(c)
 	if err != nil {
 		return refuse(err)
 	}
-	o := rlmm.Options{BrokerID: c.BrokerID, Predecessor: rlmm.NewPredecessor(client), Report: s.health.Report}
+	broker := leader.Broker{ID: c.BrokerID, Admin: cluster.Admin}
+	o := rlmm.Options{BrokerID: c.BrokerID, Predecessor: cluster.Predecessor, Report: s.health.Report}
 	if paired {
-		o.Bucket, o.DeleteGrace = st.bucket, st.config.DeleteGrace
+		o.Bucket, o.Tiered = st.bucket, broker.Tiered
+		o.DeleteGrace, o.UnexplainedGrace = st.config.DeleteGrace, st.config.UnexplainedGrace
 	}
-	md := &metadata{began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(rlmm.NewTopic(client, c.Topic), o), lineage: lineage{client: client}}
+	md := &metadata{
+		began: time.Now(), clusterID: c.ClusterID, manager: rlmm.New(cluster.Topic, o),
+		broker: broker, lineage: lineage{admin: cluster.Admin},
+		lookups: lookups{byID: map[segment.ID]*lookup{}}, deletes: unexplainedLog{log: s.log, warned: map[segment.Partition]time.Time{}},
+	}
 	if paired {
 		md.reader = st.reader
-		s.running.Go(func() { st.tier.Attend(s.ctx, client, md.manager, false) })
+		s.running.Go(func() { st.tier.Attend(s.ctx, cluster.Admin, md.manager, false) })
 	}
-	s.closers = append(s.closers, client.Close)
+	s.closers = append(s.closers, cluster.Close)
 	s.running.Go(func() { md.manager.Run(s.ctx) })
 	s.metadata.set(md)
 	return nil
@@ -86,6 +96,9 @@ func (s *session) metadataCall(ctx context.Context, o op, r *request) ([]byte, e
 	defer cancel()
 	reply, err := answer(callCtx, o, r)
 	notReady := errors.Is(err, rlmm.ErrNotReady)
+	if fetch.IsDamage(err) {
+		work = "reading a damaged segment"
+	}
 	if !notReady || time.Since(md.began) > startPatience {
 		s.report(ctx, work, err)
 	}
@@ -116,7 +129,7 @@ func (md *metadata) update(ctx context.Context, o op, r *request) ([]byte, error
 	case o == opFinish:
 		return nil, md.manager.Finish(ctx, p, updates[0])
 	}
-	return nil, md.manager.Delete(ctx, p, updates...)
+	return nil, md.delete(ctx, p, updates...)
 }
 
 // query reads the same fields for every op; each uses those that it needs.
@@ -142,6 +155,8 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 		var last *segment.Metadata
 		if offset >= 0 {
 			last = &segment.Metadata{ID: segment.ID{UUID: after}, StartOffset: offset}
+		} else if err := md.checkLeader(ctx, p); err != nil {
+			return nil, err
 		}
 		page, err := md.manager.List(ctx, p, epoch, last, limit)
 		return segmentList(page...), err
@@ -149,21 +164,18 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 	return nil, errMalformed
 }
 
-// find names a segment only once its indexes are at hand, which the broker
-// asks for next in any case. A replica that rebuilds moves its log to the
-// segment's end before it fetches the leader epochs. If that fetch failed and
-// the leader then changed, it would go on without them, and as a leader could
-// find no old offset.
-func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
-	m, ok, err := md.manager.Find(ctx, p, epoch, offset)
-	if ok && md.reader != nil {
-		md.reader.Expect(m, offset)
-		// Damage does not pass, and the read that follows reports it as such.
-		if _, err := md.reader.Index(ctx, m, segment.LeaderEpochs); err != nil && !fetch.IsDamage(err) {
-			return m, false, retryLater(err)
-		}
+// checkLeader comes before each listing, by which the broker raises its log start and chooses what to delete.
+func (md *metadata) checkLeader(ctx context.Context, p segment.Partition) error {
+	if md.reader == nil {
+		return nil // Another storage manager's daemon need not see the broker's files.
 	}
-	return m, ok, err
+	if err := md.manager.Ready(ctx, p); err != nil {
+		return err
+	}
+	if err := md.broker.CheckEpochs(ctx, md.manager, p); err != nil {
+		return fmt.Errorf("%w: %w", rlmm.ErrNotReady, err)
+	}
+	return nil
 }
 
 func found(m segment.Metadata, ok bool, err error) ([]byte, error) {

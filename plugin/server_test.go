@@ -20,6 +20,7 @@ import (
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/health"
@@ -117,7 +118,7 @@ func TestHangingUpCancelsACall(t *testing.T) {
 	for o, want := range map[op]time.Duration{opStart: 0, opFind: heartbeat} {
 		synctest.Test(t, func(t *testing.T) {
 			log := slog.New(slog.DiscardHandler)
-			s := &server{log: log, health: health.New(log)}
+			s := &server{env: env.Network{}, log: log, health: health.New(log)}
 			shim, daemon := net.Pipe()
 			var serving sync.WaitGroup
 			serving.Go(func() { s.serveConnection(t.Context(), daemon) })
@@ -159,7 +160,7 @@ func FuzzFrames(f *testing.F) {
 		if err != nil || o == opCopy || o == opDeleteData { // those would open any path, or end the segment
 			return
 		}
-		c := &connection{server: &server{}, session: newSession("", log, health.New(log))}
+		c := &connection{server: &server{env: env.Network{}, }, session: newSession("", env.Network{}, log, health.New(log))}
 		defer c.session.close()
 		manager := rlmm.New(fake.NewLog(2), rlmm.Options{Report: func(string, error) {}})
 		c.session.running.Go(func() { manager.Run(c.session.ctx) })

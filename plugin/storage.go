@@ -44,7 +44,7 @@ func (s *session) configureStorage(ctx context.Context, settings map[string]stri
 	if err != nil {
 		return refuse(err)
 	}
-	opened, err := tier.Open(ctx, c, s.log, s.health)
+	opened, err := tier.Open(ctx, s.env, c, s.log, s.health)
 	if err != nil {
 		return refuse(err)
 	}
@@ -77,7 +77,7 @@ func (s *session) storageCall(ctx context.Context, o op, r *request, buf []byte)
 	defer cancel()
 	var reply net.Buffers
 	if o == opIndex {
-		reply, err = st.index(readCtx, m, r)
+		reply, err = st.index(readCtx, md, m, r)
 	} else {
 		reply, err = st.read(readCtx, md, m, r, buf)
 	}
@@ -138,15 +138,20 @@ func (s *session) deleteData(ctx context.Context, st *storage, md *metadata, m s
 		return st.bucket.Delete(ctx, m)
 	}
 	// Mostly recorded already. Kafka 3.9 records nothing for a copy that failed.
-	return md.manager.Delete(ctx, m.ID.Partition, rlmm.Update{
-		Segment: m.ID.UUID, State: segment.DeleteStarted, BrokerID: st.config.BrokerID, EventTime: time.Now().UnixMilli(),
+	return md.delete(ctx, m.ID.Partition, rlmm.Update{
+		Segment: m.ID.UUID, State: segment.DeleteStarted, BrokerID: st.config.BrokerID, EventTime: time.Now().UnixMilli(), Custom: m.Custom,
 	})
 }
 
-func (st *storage) index(ctx context.Context, m segment.Metadata, r *request) (net.Buffers, error) {
+func (st *storage) index(ctx context.Context, md *metadata, m segment.Metadata, r *request) (net.Buffers, error) {
 	kind := segment.Index(r.Int8())
 	if r.done() != nil || kind > segment.TransactionIndex {
 		return nil, errMalformed
+	}
+	if md != nil {
+		if index, ok := md.lookups.index(m.ID, kind); ok {
+			return net.Buffers{index}, nil
+		}
 	}
 	index, err := st.reader.Index(ctx, m, kind)
 	return net.Buffers{index}, err

@@ -1,19 +1,16 @@
 package rlm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
+	"maps"
+	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -41,48 +38,36 @@ type broker interface {
 }
 
 type kafkaBroker struct {
-	client *kgo.Client
-	id     int32
-}
-
-func (b kafkaBroker) metadata(ctx context.Context, topics ...kmsg.MetadataRequestTopic) (*kmsg.MetadataResponse, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = topics
-	return req.RequestWith(ctx, b.client)
+	admin admin.Client
+	id    int32
 }
 
 func (b kafkaBroker) leads(ctx context.Context) (leads []lead, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cluster, err := b.metadata(ctx)
+	cluster, err := b.admin.Describe(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("list the topics: %w", err)
-	}
-	if err := b.checkNoPlugin(ctx); err != nil {
 		return nil, err
 	}
-	var names []string
-	for _, t := range cluster.Topics {
-		before := len(leads)
+	own, err := b.admin.BrokerSettings(ctx, b.id)
+	if err != nil {
+		return nil, err
+	}
+	if own.Get("remote.log.storage.system.enable") == "true" {
+		return nil, ErrPluginBroker
+	}
+	names := map[string]bool{}
+	for name, t := range cluster.Topics {
 		for _, p := range t.Partitions {
-			if p.Leader == b.id && t.Topic != nil {
-				leads = append(leads, lead{
-					Partition: segment.Partition{TopicID: t.TopicID, Topic: *t.Topic, Index: p.Partition},
-					epoch:     p.LeaderEpoch, cluster: *cmp.Or(cluster.ClusterID, new("")),
-				})
+			if p.Leader == b.id {
+				leads = append(leads, lead{Partition: t.Partition(p.Partition), epoch: p.LeaderEpoch, cluster: cluster.ID})
+				names[name] = true
 			}
 		}
-		if len(leads) > before {
-			names = append(names, *t.Topic)
-		}
 	}
-	topics, err := kadm.NewClient(b.client).DescribeTopicConfigs(ctx, names...)
+	settings, err := b.admin.TopicSettings(ctx, admin.AnyBroker, slices.Collect(maps.Keys(names))...)
 	if err != nil {
-		return nil, fmt.Errorf("read the topics' settings: %w", err)
-	}
-	settings := map[string]kadm.ResourceConfig{}
-	for _, t := range topics {
-		settings[t.Name] = t
+		return nil, err
 	}
 	for i, l := range leads {
 		leads[i].policy, leads[i].refusal = policyOf(settings[l.Topic])
@@ -90,114 +75,53 @@ func (b kafkaBroker) leads(ctx context.Context) (leads []lead, err error) {
 	return leads, nil
 }
 
-func (b kafkaBroker) checkNoPlugin(ctx context.Context) error {
-	brokers, err := kadm.NewClient(b.client).DescribeBrokerConfigs(ctx, b.id)
-	for _, broker := range brokers {
-		err = cmp.Or(err, broker.Err)
-		for _, c := range broker.Configs {
-			if c.Key == "remote.log.storage.system.enable" && c.MaybeValue() == "true" {
-				return ErrPluginBroker
-			}
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("read the settings of broker %d: %w", b.id, err)
-	}
-	return nil
-}
-
-// Tiered reports whether a topic with these settings is offloaded.
-func Tiered(topic kadm.ResourceConfig) bool {
-	p, _ := policyOf(topic)
-	return p.tiered
-}
-
 // policyOf returns a policy that does nothing with any error.
-func policyOf(topic kadm.ResourceConfig) (policy, error) {
+func policyOf(topic admin.Settings) (policy, error) {
 	none := policy{retentionMs: -1, retentionBytes: -1}
-	values, asks := map[string]string{}, false
-	for _, c := range topic.Configs {
-		values[c.Key] = c.MaybeValue()
-		asks = asks || strings.HasPrefix(c.Key, "local.retention.") && c.Source == kmsg.ConfigSourceDynamicTopicConfig
-	}
-	err := topic.Err
-	limit := func(key string, inherited int64) int64 {
-		n, bad := strconv.ParseInt(values[key], 10, 64)
-		if err = cmp.Or(err, bad); n == -2 {
-			return inherited
-		}
-		return n
-	}
-	p := policy{tiered: asks, retentionMs: limit("retention.ms", -1), retentionBytes: limit("retention.bytes", -1)}
-	p.localMs, p.localBytes = limit("local.retention.ms", p.retentionMs), limit("local.retention.bytes", p.retentionBytes)
-	switch compacted := strings.Contains(values["cleanup.policy"], "compact"); {
-	case errors.Is(err, kerr.UnknownTopicOrPartition): // it is being created or deleted
-		return none, nil
-	case err != nil:
-		return none, fmt.Errorf("read its settings: %w", err)
-	case asks && strings.HasPrefix(topic.Name, "__"):
-		return none, errors.New("it is an internal topic, which the broker itself must read from its own disk; remove local.retention.* from it")
-	case asks && compacted:
-		return none, errors.New("it is compacted, and the cleaner rewrites its segments; remove local.retention.* or compact from it")
-	case compacted:
+	if errors.Is(topic.Err, kerr.UnknownTopicOrPartition) { // It is being created or deleted.
 		return none, nil
 	}
-	return p, nil
+	whole, err := topic.Retention()
+	if err != nil {
+		return none, err
+	}
+	local, err := topic.LocalRetention()
+	if err != nil {
+		return none, err
+	}
+	tiered, err := topic.Offloaded()
+	if err != nil || topic.Compacted() {
+		return none, err
+	}
+	return policy{tiered: tiered, localMs: local.Ms, localBytes: local.Bytes, retentionMs: whole.Ms, retentionBytes: whole.Bytes}, nil
 }
 
 func (b kafkaBroker) offsets(ctx context.Context, l lead) (start, stable int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	const earliest, latest, readCommitted = -2, -1, 1
-	ask := func(which int64) (int64, error) {
-		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition, p.CurrentLeaderEpoch, p.Timestamp = l.Index, l.epoch, which
-		req := kmsg.NewPtrListOffsetsRequest()
-		req.IsolationLevel = readCommitted
-		req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: l.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-		resp, err := req.RequestWith(ctx, b.client.Broker(int(b.id)))
-		if err != nil {
-			return 0, err
-		}
-		if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-			return 0, errMalformedReply
-		}
-		return resp.Topics[0].Partitions[0].Offset, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+	ask := func(place admin.Place) (int64, error) {
+		answer := b.admin.Offsets(ctx, admin.Query{Broker: b.id, Place: place, LeaderEpoch: &l.epoch}, l.Partition)[0]
+		return answer.Offset, answer.Err
 	}
-	if start, err = ask(earliest); err == nil {
-		stable, err = ask(latest)
+	if start, err = ask(admin.LogStart); err == nil {
+		stable, err = ask(admin.LastStable)
 	}
 	return start, stable, err
 }
-
-var errMalformedReply = errors.New("the broker's reply does not match the request")
 
 // trim checks the topic's id and the epoch just before: DeleteRecords carries neither.
 func (b kafkaBroker) trim(ctx context.Context, l lead, offset int64) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cluster, err := b.metadata(ctx, kmsg.MetadataRequestTopic{Topic: &l.Topic})
+	topic, err := b.admin.Topic(ctx, admin.AnyBroker, l.Partition)
 	if err != nil {
-		return err
+		return fmt.Errorf("ask for its topic: %w", err)
 	}
-	if len(cluster.Topics) != 1 || cluster.Topics[0].TopicID != l.TopicID {
+	if topic.ID != l.TopicID {
 		return kerr.UnknownTopicID
 	}
 	if _, _, err := b.offsets(ctx, l); err != nil {
 		return err
 	}
-	req := kmsg.NewPtrDeleteRecordsRequest()
-	req.TimeoutMillis = 100 // the leader trims at once; the rest is a wait for its followers
-	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: l.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: l.Index, Offset: offset}}}}
-	resp, err := req.RequestWith(ctx, b.client.Broker(int(b.id)))
-	if err != nil {
-		return err
-	}
-	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return errMalformedReply
-	}
-	if err := kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode); !errors.Is(err, kerr.RequestTimedOut) {
-		return err
-	}
-	return nil
+	return b.admin.DeleteRecords(ctx, b.id, l.Partition, offset)
 }

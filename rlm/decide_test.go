@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -22,7 +22,7 @@ func copyOf(start, end int64, epochs ...segment.Epoch) segment.Metadata {
 
 func locals(bases ...int64) (local []localSegment) {
 	for i, base := range bases[:len(bases)-1] {
-		local = append(local, localSegment{base: base, size: bases[i+1] - base, maxTimestamp: bases[i+1] - 1})
+		local = append(local, localSegment{base: base, size: bases[i+1] - base, maxTimestamp: bases[i+1] - 1, written: bases[i+1] - 1})
 	}
 	return local
 }
@@ -36,7 +36,7 @@ func TestDecide(t *testing.T) {
 	}{
 		"trims what is copied, and copies the rest": {func(*state) {}, plan{logStart: none, trim: 20, copies: []int{2}}},
 		"begins at the broker's start": {
-			func(s *state) { s.start, s.history = 15, &rlmm.History{LogStart: -1, LogStartEpoch: -1} },
+			func(s *state) { s.start, s.history = 15, &segment.History{LogStart: -1, LogStartEpoch: -1} },
 			plan{logStart: 15, trim: none, copies: []int{1, 2}}},
 		"an open transaction holds back the copy": {func(s *state) { s.stable = 29 }, plan{logStart: none, trim: 20}},
 		"a late copy beyond a hole does not count": {
@@ -47,17 +47,19 @@ func TestDecide(t *testing.T) {
 			func(s *state) { s.history.Segments[1] = copyOf(10, 24) }, plan{logStart: none, trim: 20, copies: []int{2}}},
 		"undone history is copied again": {
 			func(s *state) { s.leaderEpoch, s.epochs = 2, append(s.epochs, segment.Epoch{Epoch: 2, Start: 15}) },
-			plan{logStart: none, trim: 10, copies: []int{1, 2}}},
+			plan{epochs: []segment.EpochStart{{Epoch: 2, Start: 15}}, logStart: none, trim: 10, copies: []int{1, 2}}},
 		"an undone delete does not reach new records": {
 			func(s *state) {
 				s.leaderEpoch, s.epochs = 2, append(s.epochs, segment.Epoch{Epoch: 2, Start: 5})
-				s.history = &rlmm.History{LogStart: 25}
+				s.history = &segment.History{LogStart: 25}
 			}, plan{logStart: 5, trim: 5, copies: []int{0, 1, 2}}},
 		"a deposed leader does nothing": {
 			func(s *state) { s.history.Segments[1].Epochs[0].Epoch = 1 }, plan{logStart: none, trim: none}},
 		"local bytes must still be reached": {func(s *state) { s.policy.localBytes = 16 }, plan{logStart: none, trim: 10, copies: []int{2}}},
 		"local time is the newest record's": {
 			func(s *state) { s.policy.localBytes, s.policy.localMs = -1, 100-19 }, plan{logStart: none, trim: 10, copies: []int{2}}},
+		"a record from the future keeps nothing on the disk": {
+			func(s *state) { s.policy.localBytes, s.policy.localMs, s.local[0].maxTimestamp = -1, 50, 1<<40 }, plan{logStart: none, trim: 20, copies: []int{2}}},
 		"expires by time": {
 			func(s *state) { s.policy.retentionMs = 100 - 19 }, plan{logStart: 10, expired: first, trim: 20, copies: []int{2}}},
 		"size counts both tiers, each byte once": {
@@ -66,22 +68,22 @@ func TestDecide(t *testing.T) {
 		"expiry trims the broker too": {
 			func(s *state) { s.policy.localBytes, s.policy.retentionBytes = 1000, 25 }, plan{logStart: 10, expired: first, trim: 10, copies: []int{2}}},
 		"a hole is found": {
-			func(s *state) { s.start, s.local = 30, s.local[3:] }, plan{holes: []rlmm.Range{{First: 20, Last: 29}}, logStart: none, trim: none}},
+			func(s *state) { s.start, s.local = 30, s.local[3:] }, plan{holes: []segment.Range{{First: 20, Last: 29}}, logStart: none, trim: none}},
 		"but only once": {
 			func(s *state) {
-				s.start, s.local, s.history.Gaps = 30, s.local[3:], []rlmm.Range{{First: 20, Last: 29}}
+				s.start, s.local, s.history.Gaps = 30, s.local[3:], []segment.Range{{First: 20, Last: 29}}
 			}, plan{logStart: none, trim: none}},
 		"a quiet topic's open segment expires in place": {
 			func(s *state) {
 				s.wasOpen, s.policy.retentionMs = &s.local[3], 10
-				s.start, s.local, s.history = 35, locals(35, 35), &rlmm.History{LogStart: 30}
+				s.start, s.local, s.history = 35, locals(35, 35), &segment.History{LogStart: 30}
 			}, plan{logStart: 35, trim: none}},
 		"a topic that is no longer tiered is left alone": {func(s *state) { s.policy.tiered = false }, plan{logStart: none, trim: none}},
 	} {
 		s := state{
 			now: time.UnixMilli(100), policy: policy{tiered: true, localMs: -1, localBytes: 1, retentionMs: -1, retentionBytes: -1},
 			stable: 35, epochs: []segment.Epoch{{}}, local: locals(0, 10, 20, 30, 35),
-			history: &rlmm.History{Segments: []segment.Metadata{copyOf(0, 9), copyOf(10, 19)}},
+			history: &segment.History{Segments: []segment.Metadata{copyOf(0, 9), copyOf(10, 19)}},
 		}
 		c.change(&s)
 		if got := decide(s); !reflect.DeepEqual(got, c.want) {
@@ -98,7 +100,7 @@ func TestPolicy(t *testing.T) {
 		refused                    bool
 	}{
 		"set on the topic":  {"t", "local.retention.bytes", "5", "delete", kmsg.ConfigSourceDynamicTopicConfig, policy{true, 70, 5, 70, -1}, false},
-		"no cleanup":        {"t", "local.retention.ms", "5", "", kmsg.ConfigSourceDynamicTopicConfig, policy{true, 5, -1, 70, -1}, false},
+		"no cleanup":        {"t", "local.retention.ms", "5", "", kmsg.ConfigSourceDynamicTopicConfig, policy{true, 5, -1, -1, -1}, false},
 		"only the broker's": {"t", "local.retention.ms", "5", "delete", kmsg.ConfigSourceStaticBrokerConfig, policy{false, 5, -1, 70, -1}, false},
 		"compacted":         {"t", "local.retention.ms", "5", "compact,delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 0, 0, -1, -1}, true},
 		"internal":          {"__t", "local.retention.ms", "5", "delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 0, 0, -1, -1}, true},
@@ -111,7 +113,7 @@ func TestPolicy(t *testing.T) {
 			}
 			topic.Configs = append(topic.Configs, setting)
 		}
-		if got, err := policyOf(topic); got != c.want || (err != nil) != c.refused {
+		if got, err := policyOf(admin.Settings{ResourceConfig: topic}); got != c.want || (err != nil) != c.refused {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}

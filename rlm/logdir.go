@@ -45,25 +45,21 @@ func (d logDir) segments(known []localSegment) (local []localSegment, err error)
 	if err != nil {
 		return nil, err
 	}
-	known = known[:max(0, len(known)-1)]
 	for _, entry := range entries {
 		name, isLog := strings.CutSuffix(entry.Name(), ".log")
-		base, err := strconv.ParseInt(name, 10, 64)
-		if !isLog || err != nil {
-			continue
-		}
-		if i, ok := slices.BinarySearchFunc(known, base, func(l localSegment, base int64) int { return cmp.Compare(l.base, base) }); ok {
-			local = append(local, known[i])
-		} else {
-			local = append(local, localSegment{base: base, size: -1})
+		if base, err := strconv.ParseInt(name, 10, 64); isLog && err == nil {
+			local = append(local, localSegment{base: base})
 		}
 	}
 	// Only now that the next file has been seen is a segment's size final.
-	for i := range local {
-		if local[i].size < 0 {
-			if local[i], err = d.describe(local[i].base, i < len(local)-1); err != nil {
-				return nil, err
-			}
+	for i, l := range local {
+		closed := i+1 < len(local)
+		// A move to another log directory rolls anew, so a segment is the same only if it also ends where it did.
+		j, found := slices.BinarySearchFunc(known, l.base, func(l localSegment, base int64) int { return cmp.Compare(l.base, base) })
+		if found && closed && j+1 < len(known) && known[j+1].base == local[i+1].base {
+			local[i] = known[j]
+		} else if local[i], err = d.describe(l.base, closed); err != nil {
+			return nil, err
 		}
 	}
 	return local, nil
@@ -74,9 +70,11 @@ func (d logDir) describe(base int64, closed bool) (localSegment, error) {
 	if err != nil {
 		return localSegment{}, err
 	}
-	l := localSegment{base: base, size: info.Size(), maxTimestamp: info.ModTime().UnixMilli()}
+	written := info.ModTime().UnixMilli()
+	l := localSegment{base: base, size: info.Size(), maxTimestamp: written, written: written}
 	if !closed {
-		return l, nil
+		l.size, err = segment.WrittenSize(d.file(base, ".log"))
+		return l, err
 	}
 	// When the broker closes a segment, it ends the time index with the greatest timestamp.
 	const entrySize = 12
@@ -87,22 +85,16 @@ func (d logDir) describe(base int64, closed bool) (localSegment, error) {
 	return l, err
 }
 
-// epochs reads the leader epoch checkpoint: a version, a count, and the pairs.
-func (d logDir) epochs() (epochs []segment.Epoch, err error) {
-	path := filepath.Join(string(d), "leader-epoch-checkpoint")
+// epochs reads the leader epoch checkpoint.
+func (d logDir) epochs() ([]segment.Epoch, error) {
+	path := filepath.Join(string(d), segment.CheckpointFile)
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	r := strings.NewReader(string(text))
-	var version, count int
-	for _, err = fmt.Fscan(r, &version, &count); err == nil && len(epochs) < count; {
-		var e segment.Epoch
-		_, err = fmt.Fscan(r, &e.Epoch, &e.Start)
-		epochs = append(epochs, e)
-	}
-	if err != nil || version != 0 || count < 1 {
-		return nil, fmt.Errorf("%s is not a checkpoint of version 0 with an epoch", path)
+	epochs, err := segment.ParseCheckpoint(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return epochs, nil
 }

@@ -9,7 +9,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -29,7 +28,7 @@ type model struct {
 	start    int64
 	open     int64 // records above the last stable offset
 	policy   policy
-	history  rlmm.History
+	history  segment.History
 	underWay []segment.Metadata
 	serial   int
 }
@@ -95,6 +94,10 @@ func (m *model) turn(t *rapid.T) bool {
 	if len(p.holes) > 0 || p.trim > s.stable {
 		t.Fatalf("the plan is %+v", p)
 	}
+	if got, want := s.history.StoredTo(s.start, s.tip(s.stable)), m.firstUncopied(s); got != want {
+		t.Fatalf("the copies reach offset %d, and are taken to reach %d", want, got)
+	}
+	m.history.EpochStarts = append(m.history.EpochStarts, p.epochs...)
 	if p.logStart >= 0 {
 		if p.logStart > 0 && m.policy.retentionBytes < 0 && m.policy.retentionMs < 0 {
 			t.Fatalf("the log start rises to %d with no retention", p.logStart)
@@ -118,11 +121,22 @@ func (m *model) turn(t *rapid.T) bool {
 	return p.logStart >= 0 || p.trim >= 0 || len(p.expired)+len(p.copies) > 0
 }
 
+// firstUncopied looks at each of the broker's offsets in turn.
+func (m *model) firstUncopied(s state) int64 {
+	offset := s.start
+	for offset < s.stable && slices.ContainsFunc(s.history.Segments, func(c segment.Metadata) bool {
+		return offset <= c.EndOffset && segment.EpochAt(c.Epochs, offset) == m.log[offset]
+	}) {
+		offset++
+	}
+	return offset
+}
+
 // check reads as the gateway does: every retained offset must be there, and be the log's own.
 func (m *model) check(t *rapid.T) {
 	next := max(m.history.LogStart, 0)
-	for _, piece := range m.history.Chain(m.start, m.state().epochAt(m.start)) {
-		if piece.First != next {
+	for _, piece := range m.history.Log(segment.Tip{End: m.start, Epochs: m.state().epochs[:1]}) {
+		if piece.First != next || piece.Segment == nil {
 			t.Fatalf("offset %d is missing", next)
 		}
 		for ; next <= piece.Last; next++ {
@@ -139,7 +153,7 @@ func (m *model) check(t *rapid.T) {
 func TestNoOffsetIsLostOrUndone(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		limit := func(name string) int64 { return rapid.SampledFrom([]int64{-1, -1, 20, 60}).Draw(t, name) }
-		m := &model{bases: []int64{0}, history: rlmm.History{LogStart: -1, LogStartEpoch: -1}}
+		m := &model{bases: []int64{0}, history: segment.History{LogStart: -1, LogStartEpoch: -1}}
 		m.policy = policy{tiered: true, localMs: -1, localBytes: 1, retentionMs: limit("ms"), retentionBytes: limit("bytes")}
 		t.Repeat(map[string]func(*rapid.T){
 			"produce": m.produce, "produce more": m.produce, "elect": m.elect, "finish": m.finish, "finish more": m.finish,

@@ -21,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 )
@@ -37,6 +38,8 @@ type Options struct {
 	LogDirs []string
 	// Client reaches the brokers directly, and not through a gateway.
 	Client *kgo.Client
+	// Admin, if set, is used in its place.
+	Admin admin.Client
 	// Metadata must be running, with Offload set.
 	Metadata *rlmm.Manager
 	Bucket   *rsm.Bucket
@@ -58,7 +61,10 @@ type manager struct {
 // Run offloads the partitions that the broker leads, until ctx ends. It
 // outlasts every failure but [ErrPluginBroker].
 func Run(ctx context.Context, o Options) error {
-	return run(ctx, o, kafkaBroker{o.Client, o.BrokerID})
+	if o.Admin == nil {
+		o.Admin = admin.NewKafka(o.Client)
+	}
+	return run(ctx, o, kafkaBroker{o.Admin, o.BrokerID})
 }
 
 func run(ctx context.Context, o Options, b broker) error {

@@ -3,6 +3,7 @@ package rlm
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -40,6 +41,7 @@ type rig struct {
 	mu           sync.Mutex
 	led          []lead
 	starts, ends map[int32]int64
+	trimError    error
 }
 
 func (r *rig) leads(context.Context) ([]lead, error) {
@@ -57,9 +59,13 @@ func (r *rig) offsets(_ context.Context, l lead) (int64, int64, error) {
 	return r.starts[l.Index], r.ends[l.Index], nil
 }
 
-func (r *rig) trim(_ context.Context, l lead, offset int64) error {
-	r.locked(func() { r.starts[l.Index] = offset })
-	return nil
+func (r *rig) trim(_ context.Context, l lead, offset int64) (err error) {
+	r.locked(func() {
+		if err = r.trimError; err == nil {
+			r.starts[l.Index] = offset
+		}
+	})
+	return err
 }
 
 func (r *rig) locked(do func()) {
@@ -107,8 +113,8 @@ func (r *rig) expect(start int64, stored int) {
 	r.Helper()
 	synctest.Wait()
 	r.locked(func() {
-		if r.starts[0] != start || len(r.store.Objects()) != 3*stored {
-			r.Errorf("the broker starts at %d, and %d objects are stored; want %d, and %d segments", r.starts[0], len(r.store.Objects()), start, stored)
+		if r.starts[0] != start || len(r.store.TopicObjects()) != 3*stored {
+			r.Errorf("the broker starts at %d, and %d objects are stored; want %d, and %d segments", r.starts[0], len(r.store.TopicObjects()), start, stored)
 		}
 	})
 }
@@ -155,7 +161,7 @@ func TestTenWorkersTakeFairTurns(t *testing.T) {
 func TestCopyIsDroppedWithTheLeadership(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.store.SetHook(func(_ context.Context, call string, do func() error) error {
-			if strings.HasPrefix(call, "Put") {
+			if strings.HasPrefix(call, "Put orders") {
 				r.locked(func() { r.led = nil })
 			}
 			return do()
@@ -164,6 +170,54 @@ func TestCopyIsDroppedWithTheLeadership(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		r.expect(0, 0)
 	})
+}
+
+func TestCopiesGoOnThoughTrimsFail(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.lead(0, 5, eager)
+		r.locked(func() { r.ends[0], r.trimError = 1, kerr.TopicAuthorizationFailed })
+		time.Sleep(time.Minute)
+		r.locked(func() { r.ends[0] = 6 })
+		time.Sleep(time.Hour)
+		r.expect(0, 5)
+	})
+}
+
+// A move to another log directory writes the log anew, with the segment.bytes of today.
+func TestASegmentThatEndsElsewhereIsReadAgain(t *testing.T) {
+	list := func(known []localSegment, ranges ...[2]int64) []localSegment {
+		dir := logDir(t.TempDir())
+		for _, r := range ranges {
+			s := fake.NewSegment(t, r[0], r[1]).Source
+			must(t, errors.Join(os.Rename(s.Log, dir.file(r[0], ".log")), os.Rename(s.TimeIndex, dir.file(r[0], ".timeindex"))))
+		}
+		local, err := dir.segments(known)
+		must(t, err)
+		return local
+	}
+	before := list(nil, [2]int64{0, 1}, [2]int64{2, 3}, [2]int64{4, 4})
+	if after := list(before, [2]int64{0, 3}, [2]int64{4, 4}); after[0].size != 4*fake.BatchSize || after[0].maxTimestamp != 1003 {
+		t.Errorf("got %+v", after)
+	}
+}
+
+// A leads and has offsets 0 to 9. B has 0 to 4, is elected uncleanly, and copies its own 5 to 9. Then A is elected again.
+func TestTheOldLeaderComesBack(t *testing.T) {
+	undone := copyOf(0, 9, segment.Epoch{}, segment.Epoch{Epoch: 1, Start: 5})
+	s := state{
+		now: time.UnixMilli(100), policy: eager, leaderEpoch: 2, stable: 15, local: locals(0, 10, 15),
+		epochs: []segment.Epoch{{}, {Epoch: 2, Start: 10}}, history: &segment.History{Segments: []segment.Metadata{undone}},
+	}
+	if p := decide(s); fmt.Sprint(p.copies, p.trim) != "[0] -1" {
+		t.Fatalf("%+v", p)
+	}
+	s.history.Segments = append(s.history.Segments, copyOf(0, 9))
+	p := decide(s)
+	s.history.EpochStarts = p.epochs
+	log := s.history.Log(segment.Tip{End: p.trim, Epochs: s.epochs[1:]})
+	if p.trim != 10 || len(log) != 1 || log[0].Segment != &s.history.Segments[1] {
+		t.Errorf("after %+v, the gateway serves %+v", p, log)
+	}
 }
 
 func TestOnlyALastingHoleIsALoss(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tierd/tierd/rlmm"
@@ -77,9 +78,11 @@ func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
 		return false, err
 	}
 	p := decide(s)
-	if err := w.keepHouse(ctx, l, p); err != nil {
+	if err := w.record(ctx, l, p); err != nil {
 		return false, err
 	}
+	// Copies go on though a trim fails, as for a missing ACL: the broker's own retention does not wait for them.
+	trimmed := w.trim(ctx, l, p.trim)
 	for _, i := range p.copies {
 		if err := w.copy(ctx, l, dir, s, i); err != nil {
 			return false, err
@@ -88,7 +91,7 @@ func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
 			break
 		}
 	}
-	return len(p.copies) > 0, nil
+	return len(p.copies) > 0, trimmed
 }
 
 func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err error) {
@@ -117,7 +120,8 @@ func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err err
 	return s, err
 }
 
-func (w *worker) keepHouse(ctx context.Context, l lead, p plan) error {
+// record writes all of p that concerns the metadata.
+func (w *worker) record(ctx context.Context, l lead, p plan) error {
 	if len(p.holes) == 0 {
 		w.holeSince = time.Time{}
 	} else if w.holeSince.IsZero() {
@@ -132,6 +136,9 @@ func (w *worker) keepHouse(ctx context.Context, l lead, p plan) error {
 		}
 		w.holeSince = time.Time{}
 	}
+	if err := w.Metadata.AddEpochs(ctx, l.Partition, p.epochs...); err != nil {
+		return err
+	}
 	if p.logStart >= 0 {
 		if err := w.Metadata.SetLogStart(ctx, l.Partition, l.epoch, p.logStart); err != nil {
 			return err
@@ -141,11 +148,21 @@ func (w *worker) keepHouse(ctx context.Context, l lead, p plan) error {
 	for i, id := range p.expired {
 		updates[i] = w.update(id, segment.DeleteStarted)
 	}
-	if err := w.Metadata.Delete(ctx, l.Partition, updates...); err != nil || p.trim < 0 {
-		return err
+	_, err := w.Metadata.Delete(ctx, l.Partition, rlmm.Explained, updates...)
+	return err
+}
+
+// trim does nothing for a negative offset.
+func (w *worker) trim(ctx context.Context, l lead, offset int64) error {
+	if offset < 0 {
+		return nil
 	}
-	if err := w.broker.trim(ctx, l, p.trim); err != nil {
-		return fmt.Errorf("trim the broker to offset %d: %w", p.trim, err)
+	err := w.Metadata.Confirm(ctx, l.Partition)
+	if err == nil {
+		err = w.broker.trim(ctx, l, offset)
+	}
+	if err != nil {
+		return fmt.Errorf("trim the broker to offset %d: %w", offset, err)
 	}
 	return nil
 }
@@ -172,10 +189,7 @@ func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (
 	if m.Epochs, err = dir.epochsOf(local.base, end, s.epochs); err != nil {
 		return err
 	}
-	src.LeaderEpochs = fmt.Appendf(nil, "0\n%d\n", len(m.Epochs))
-	for _, e := range m.Epochs {
-		src.LeaderEpochs = fmt.Appendf(src.LeaderEpochs, "%d %d\n", e.Epoch, e.Start)
-	}
+	src.LeaderEpochs = segment.FormatCheckpoint(s.withPrevious(m))
 	aborts, err := src.GatherAborted(m)
 	if err != nil {
 		return err
@@ -197,4 +211,14 @@ func (w *worker) copy(ctx context.Context, l lead, dir logDir, s state, i int) (
 		return err
 	}
 	return w.Metadata.Finish(ctx, l.Partition, w.update(m.ID.UUID, segment.CopyFinished))
+}
+
+// withPrevious returns the epochs of m, after that of the record before it, if that is recorded and is another.
+func (s state) withPrevious(m segment.Metadata) []segment.Epoch {
+	for _, e := range slices.Concat(segment.StartsOf(s.epochs), s.history.EpochStarts) {
+		if e.Epoch == m.Epochs[0].Epoch && e.Start == m.StartOffset {
+			return slices.Insert(slices.Clone(m.Epochs), 0, segment.Epoch{Epoch: e.Previous, Start: e.Start - 1})
+		}
+	}
+	return m.Epochs
 }

@@ -1,6 +1,7 @@
 package rlmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,49 +10,100 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// Adopt takes over a partition that is not served yet, with segments that are
-// already stored, and in offload mode a log start, if that is above 0. Those
-// that are not finished are garbage. The partition is served from the last
-// record on, so a call that is cut off shows nothing, and can be repeated. If
-// the partition is already served, it does nothing.
-func (m *Manager) Adopt(ctx context.Context, p segment.Partition, segments []segment.Metadata, logStart int64) error {
-	if err := m.adopt(ctx, p, segments, logStart); err != nil {
+// An Adoption is what is already stored of a partition that is not served yet.
+type Adoption struct {
+	// Segments that are not finished are garbage.
+	Segments []segment.Metadata
+	// Whole says that they are meant to be all that has a manifest. The bucket is then listed again just before the claim.
+	Whole bool
+	// LogStart and EpochStarts are only for offload mode. LogStart takes the place of any that is recorded.
+	LogStart    int64
+	EpochStarts []segment.EpochStart
+}
+
+// Adopt takes a partition over. It is served from the last record on, so a call
+// that is cut off shows nothing, and can be repeated. If the partition is
+// already served, Adopt does nothing.
+func (m *Manager) Adopt(ctx context.Context, p segment.Partition, a Adoption) error {
+	if err := m.adopt(ctx, p, a); err != nil {
 		return fmt.Errorf("record the segments of %s: %w", p, err)
 	}
 	return nil
 }
 
-func (m *Manager) adopt(ctx context.Context, p segment.Partition, segments []segment.Metadata, logStart int64) error {
+func (m *Manager) adopt(ctx context.Context, p segment.Partition, a Adoption) error {
+	for _, md := range a.Segments {
+		if err := md.Validate(); err != nil || md.ID.Partition != p {
+			return fmt.Errorf("%s does not belong there: %w", md.ID, err)
+		}
+	}
+	if err := m.ConfirmStore(ctx); err != nil {
+		return err
+	}
 	s, claim, err := m.draftClaim(ctx, p)
 	if !errors.Is(err, errUnclaimed) {
 		return err
 	}
-	for batch := range slices.Chunk(segments, maxEvents/3) {
-		var events []event
-		for _, md := range batch {
-			if err := md.Validate(); err != nil || md.ID.Partition != p {
-				return fmt.Errorf("%s does not belong there: %w", md.ID, err)
-			}
-			steps := []kind{startKind, finishKind}
-			if md.State == segment.CopyStarted {
-				steps[1] = abandonKind
-			} else if md.State != segment.CopyFinished {
-				steps = append(steps, deleteKind)
-			}
-			for _, k := range steps {
-				events = append(events, event{kind: k, meta: md})
-			}
+	var events []event
+	err = s.view(func() error {
+		known := cmp.Or(s.partitions[keyOf(p)], &partition{})
+		for _, md := range a.Segments {
+			events = append(events, missingSteps(cmp.Or(known.entries[md.ID.UUID], &entry{}), md)...)
 		}
-		if _, err := s.append(ctx, events); err != nil {
+		if m.opts.Offload {
+			events = append(events, m.adoptedMarks(p, known, a)...)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(events, maxEvents) {
+		if err := s.write(ctx, batch...); err != nil {
 			return err
 		}
 	}
-	if m.opts.Offload && logStart > 0 {
-		mark := m.event(logStartKind, segment.ID{Partition: p})
-		mark.meta.StartOffset = logStart
-		return s.write(ctx, mark, claim)
+	if a.Whole {
+		if err := m.checkBucket(ctx, s, p); err != nil {
+			return err
+		}
 	}
 	return s.write(ctx, claim)
+}
+
+// missingSteps writes no record twice: compaction would keep only the second,
+// and the order of a finish and an abandonment decides which stands.
+func missingSteps(e *entry, md segment.Metadata) (events []event) {
+	if e.abandoned {
+		return nil
+	}
+	steps := []kind{startKind, finishKind}
+	if md.State == segment.CopyStarted {
+		steps[1] = abandonKind
+	} else if md.State != segment.CopyFinished {
+		steps = append(steps, deleteKind)
+	}
+	for _, k := range steps {
+		if !e.has(k) {
+			events = append(events, event{kind: k, meta: md})
+		}
+	}
+	return events
+}
+
+func (m *Manager) adoptedMarks(id segment.Partition, known *partition, a Adoption) (events []event) {
+	if known.logStart().offset != a.LogStart {
+		for _, mark := range known.marks {
+			if mark.kind == logStartKind {
+				mark.tombstone = true
+				events = append(events, mark)
+			}
+		}
+		if a.LogStart > 0 {
+			events = append(events, m.markEvent(id, logStartKind, 0, segment.Range{First: a.LogStart}))
+		}
+	}
+	return append(events, m.epochEvents(id, a.EpochStarts)...)
 }
 
 // EndImport records that the predecessor is never to be followed again.

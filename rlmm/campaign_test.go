@@ -121,7 +121,7 @@ func (c *campaign) run(hook fake.Hook, calm func()) {
 
 	time.Sleep(90 * time.Second)
 	c.holds(2)
-	c.keeps(2 + 2*2)
+	c.keeps(basics + 2*2)
 	c.d.kill()
 	c.d = c.start(1)
 	must(c, c.readBack(1))

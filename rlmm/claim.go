@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	parallelClaims = 4
 	// claimPause is how long the answer to a failed claim stands.
 	claimPause = 3 * time.Second
+	// claimMemory is how long it is kept for reports. A broker asks again sooner, if the partition still exists.
+	claimMemory = 5 * time.Minute
 )
 
 var (
@@ -25,7 +28,14 @@ var (
 	errOtherMode      = errors.New("it was tiered in another mode, and a plugin broker would take the offload daemon's trims for expiry; go back to that mode, or move it over with `tierd restore`")
 	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
 		"or another metadata manager tiered this partition; run `tierd import --from-bucket`, or go back to that manager. Nothing is copied or deleted meanwhile")
+	errNothingStored = errors.New("and neither " + TopicName + " nor this store has a segment of it. Give this broker the bucket and key.prefix that it was tiered to, " +
+		"and run `tierd import --from-bucket`; or give those records up with kafka-delete-records.sh. Nothing is copied or deleted meanwhile")
 )
+
+// isRefusal tells a claim's error that needs an operator from one that may pass.
+func isRefusal(err error) bool {
+	return errors.Is(err, errUnknownSegment) || errors.Is(err, errNothingStored) || errors.Is(err, errStalePredecessor)
+}
 
 // claims are made in the background: a listing may take longer than any caller waits.
 type claims struct {
@@ -41,6 +51,12 @@ type claim struct {
 	ended     time.Time
 }
 
+func (c *claims) dropStale() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.byKey, func(_ partitionKey, c *claim) bool { return !c.ended.IsZero() && time.Since(c.ended) > claimMemory })
+}
+
 // claimed returns the state of id if it may be served. The shard's lock is held.
 func (s *shard) claimed(id segment.Partition) (*partition, error) {
 	p := s.partitions[keyOf(id)]
@@ -51,6 +67,8 @@ func (s *shard) claimed(id segment.Partition) (*partition, error) {
 		return nil, errUnclaimed
 	case p.claim.mode != s.mode:
 		return nil, errOtherMode
+	case p.claim.meta.EventTime < s.first.claimsSince.Load(): // It was checked against another store.
+		return nil, errUnclaimed
 	}
 	return p, nil
 }
@@ -85,7 +103,7 @@ func (m *Manager) serveClaims(ctx context.Context) {
 		case c := <-m.claims.queue:
 			err := m.claim(ctx, c.partition)
 			// Under a name of its own, so that no passing failure can drown it.
-			if err == nil || errors.Is(err, errUnknownSegment) || errors.Is(err, errStalePredecessor) {
+			if err == nil || isRefusal(err) {
 				m.opts.Report("tiering the topic "+c.partition.Topic, err)
 			}
 			m.claims.mu.Lock()
@@ -108,6 +126,7 @@ func (m *Manager) draftClaim(ctx context.Context, id segment.Partition) (s *shar
 	}
 	record = m.event(claimKind, segment.ID{Partition: id})
 	record.mode = s.mode
+	record.meta.EventTime = max(record.meta.EventTime, s.first.claimsSince.Load()) // The binder's clock may be ahead.
 	err = s.view(func() error {
 		record.logStart = s.logStart
 		_, err := s.claimed(id)
@@ -129,18 +148,65 @@ func (m *Manager) claim(ctx context.Context, id segment.Partition) error {
 	if _, held := holds[id.Topic]; held {
 		return errHeld
 	}
+	if err := m.awaitStore(ctx); err != nil {
+		return err
+	}
 	if follows, err := m.beginFollowing(ctx, id); follows || err != nil {
 		return err
 	}
-	if m.opts.Bucket != nil {
-		err = m.checkBucket(ctx, s, id)
-	} else {
-		err = m.checkNothingLost(record.logStart)
-	}
-	if err != nil {
+	if err := m.checkClaim(ctx, s, record); err != nil {
 		return err
 	}
 	return s.write(ctx, record)
+}
+
+// Refusal returns why p, which is not served, could not be claimed now, if that needs an operator. It changes nothing.
+func (m *Manager) Refusal(ctx context.Context, p segment.Partition) error {
+	s, record, err := m.draftClaim(ctx, p)
+	if !errors.Is(err, errUnclaimed) {
+		return nil
+	}
+	if old, err := m.predecessorShards(ctx); err != nil || old != nil {
+		return nil // It follows the predecessor, and is not claimed before the import.
+	}
+	if err := m.checkClaim(ctx, s, record); isRefusal(err) {
+		return err
+	}
+	return nil
+}
+
+func (m *Manager) checkClaim(ctx context.Context, s *shard, record event) error {
+	id := record.meta.ID.Partition
+	if m.opts.Bucket == nil {
+		return m.checkNothingLost(record.logStart)
+	}
+	if err := m.checkBucket(ctx, s, id); err != nil {
+		return err
+	}
+	if err := m.ConfirmStore(ctx); err != nil { // A store that lists nothing does not list the marker either.
+		return err
+	}
+	return m.checkNeverTiered(ctx, s, id)
+}
+
+// checkNeverTiered asks the leader about a partition that seems to have no segments.
+func (m *Manager) checkNeverTiered(ctx context.Context, s *shard, id segment.Partition) error {
+	if m.opts.Tiered == nil {
+		return nil
+	}
+	tiered, err := m.opts.Tiered(ctx, id)
+	if err != nil || tiered.First > tiered.Last {
+		return err
+	}
+	if err := s.sync(ctx); err != nil { // Another broker may have claimed and tiered it meanwhile.
+		return err
+	}
+	return s.view(func() error {
+		if p := s.partitions[keyOf(id)]; p != nil && len(p.entries) > 0 {
+			return nil
+		}
+		return fmt.Errorf("its leader has tiered offsets %d to %d, %w", tiered.First, tiered.Last, errNothingStored)
+	})
 }
 
 func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partition) error {
@@ -151,7 +217,8 @@ func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partitio
 		known := func() error {
 			if p := s.partitions[keyOf(id)]; p != nil {
 				// Of an open copy with a manifest, the finish record may be what was lost.
-				if e := p.entries[uuid]; e != nil && e.has(startKind) && (!e.open() || !p.visible(e)) {
+				e := p.entries[uuid]
+				if e != nil && e.has(startKind) && (!e.open() || !p.visible(e) || p.needless(e)) {
 					return nil
 				}
 			}

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tierd/tierd/segment"
@@ -28,8 +27,9 @@ type copies struct {
 type openCopy struct {
 	step *semaphore.Weighted // held during an upload, a finish or an abandonment; guards the rest
 
-	deadline time.Time
-	uploaded *segment.Metadata // set once objects may exist
+	deadline  time.Time
+	uploaded  *segment.Metadata // set once objects may exist
+	finishing bool              // a finish record may have been written
 }
 
 func (c *copies) track(id segment.ID) *openCopy {
@@ -69,6 +69,9 @@ func (m *Manager) Start(ctx context.Context, md segment.Metadata) error {
 	s, e, err := m.lookUp(ctx, md.ID, false)
 	if err != nil || e.records != 0 {
 		return err
+	}
+	if err := m.awaitStore(ctx); err != nil {
+		return fmt.Errorf("%w for %s: %w", ErrNotReady, md.ID.Partition, err)
 	}
 	if err := s.write(ctx, event{kind: startKind, meta: md}); err != nil {
 		return fmt.Errorf("record the start of %s: %w", md.ID, err)
@@ -114,7 +117,11 @@ func (m *Manager) Upload(ctx context.Context, md segment.Metadata, upload func()
 			}
 		}
 		c.uploaded = &md
-		return upload()
+		// Side by side, so that it costs no time. A mount point can have become an empty folder since the last check.
+		var g errgroup.Group
+		g.Go(func() error { return m.ConfirmStore(ctx) })
+		g.Go(upload)
+		return g.Wait()
 	})
 }
 
@@ -134,143 +141,31 @@ func (u Update) event(p segment.Partition) event {
 }
 
 // Finish records that a copy is whole. It fails unless the segment then reads
-// back as finished: on success the caller may delete its local copy.
+// back as finished, and the bucket knows of the record: on success the caller may delete its local copy.
 func (m *Manager) Finish(ctx context.Context, p segment.Partition, u Update) error {
 	id := segment.ID{Partition: p, UUID: u.Segment}
 	u.State = segment.CopyFinished
-	err := m.step(ctx, id, func(_ *openCopy, s *shard, e entry) (err error) {
+	err := m.step(ctx, id, func(c *openCopy, s *shard, e entry) (err error) {
 		if e.has(startKind) && e.state() == segment.CopyStarted {
+			if err := m.stillBound(ctx); err != nil {
+				return err
+			}
+			c.finishing = true
 			if err := s.write(ctx, u.event(p)); err != nil {
 				return err
 			}
 		}
-		if _, e, err = m.lookUp(ctx, id, false); err == nil && (!e.has(startKind) || e.state() != segment.CopyFinished) {
+		if _, e, err = m.lookUp(ctx, id, false); err != nil {
+			return err
+		}
+		if !e.stored() {
 			return errGone
 		}
-		return err
+		return m.Confirm(ctx, p)
 	})
 	if err != nil {
 		return fmt.Errorf("record the finish of %s: %w", id, err)
 	}
 	m.copies.forget(id)
-	return nil
-}
-
-// abandonFailed abandons this broker's copies that have failed or stalled,
-// those from before a restart too.
-func (m *Manager) abandonFailed(ctx context.Context) error {
-	for _, s := range m.usableShards(false) {
-		_ = s.view(func() error { // follow reports a shard that cannot be viewed
-			for _, p := range s.partitions {
-				for e := range p.pending {
-					if m.opts.Bucket != nil && e.open() && e.starter == m.opts.BrokerID {
-						m.copies.track(segment.ID{Partition: p.id, UUID: e.uuid})
-					}
-				}
-			}
-			return nil
-		})
-	}
-	m.copies.mu.Lock()
-	open := maps.Clone(m.copies.byID)
-	m.copies.mu.Unlock()
-	var failure error
-	for id, c := range open {
-		if !c.step.TryAcquire(1) {
-			continue
-		}
-		if time.Now().After(c.deadline) {
-			if err := m.abandon(ctx, id, c.uploaded); err != nil {
-				failure = err
-			} else {
-				m.copies.forget(id)
-			}
-		}
-		c.step.Release(1)
-	}
-	return failure
-}
-
-func (m *Manager) abandon(ctx context.Context, id segment.ID, uploaded *segment.Metadata) error {
-	if m.opts.Bucket == nil {
-		return nil // the broker cleans up after its own storage manager
-	}
-	s, err := m.shardOf(ctx, id.Partition)
-	if err == nil {
-		err = s.sync(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	var events []event
-	err = s.view(func() error {
-		var e entry
-		p := s.partitions[keyOf(id.Partition)]
-		if p != nil && p.entries[id.UUID] != nil {
-			e = *p.entries[id.UUID]
-		}
-		// With no claim, a copy from before our start may only look open: its finish record may be lost.
-		_, doubt := s.claimed(id.Partition)
-		if e.open() && (uploaded != nil || !p.visible(&e) || !errors.Is(doubt, errUnclaimed)) {
-			events = []event{m.event(abandonKind, id)}
-		} else if !e.has(startKind) && uploaded != nil {
-			// It was swept while we were frozen, and we have written objects since.
-			events = []event{m.event(deleteKind, id), {kind: startKind, meta: *uploaded}, m.event(abandonKind, id)}
-		}
-		return nil
-	})
-	if err != nil || events == nil {
-		return err
-	}
-	return s.write(ctx, events...)
-}
-
-// Abandon gives up a copy for the broker that began it, which is gone. It
-// reports whether the copy is garbage: if its finish was recorded first, it is not.
-func (m *Manager) Abandon(ctx context.Context, id segment.ID) (garbage bool, err error) {
-	s, err := m.shardOf(ctx, id.Partition)
-	if err == nil {
-		err = s.write(ctx, m.event(abandonKind, id))
-	}
-	if err != nil {
-		return false, fmt.Errorf("abandon %s: %w", id, err)
-	}
-	err = s.view(func() error {
-		p := s.partitions[keyOf(id.Partition)]
-		garbage = p == nil || p.entries[id.UUID] == nil || p.entries[id.UUID].abandoned
-		return nil
-	})
-	return garbage, err
-}
-
-// Delete records updates to DeleteStarted or DeleteFinished. Those that change
-// nothing are dropped, as in Kafka. With a Bucket, the sweeper takes a segment
-// over at DeleteStarted, and no query returns it any more.
-func (m *Manager) Delete(ctx context.Context, id segment.Partition, updates ...Update) error {
-	for _, u := range updates {
-		if u.State != segment.DeleteStarted && u.State != segment.DeleteFinished {
-			return fmt.Errorf("delete segment %s of %s: %d is not a state of deletion", u.Segment, id, u.State)
-		}
-	}
-	for batch := range slices.Chunk(updates, maxEvents/int(kindCount)) {
-		var events []event
-		s, err := m.query(ctx, id, false, func(p *partition) {
-			for _, u := range batch {
-				switch e := p.entries[u.Segment]; {
-				case e == nil || !p.visible(e):
-				case u.State == segment.DeleteStarted:
-					events = append(events, u.event(id))
-				case e.state() == segment.DeleteStarted:
-					events = append(events, p.tombstones(e)...)
-				}
-			}
-		})
-		if err == nil && events != nil {
-			err = s.write(ctx, events...)
-		}
-		if err != nil {
-			return fmt.Errorf("record deletes: %w", err)
-		}
-	}
 	return nil
 }

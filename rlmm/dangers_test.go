@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ const unknownSegment = "the bucket holds its segment"
 func TestLostMetadataIsNotAFirstStart(t *testing.T) {
 	for name, lose := range map[string]func(*fake.Log){
 		"deleted":              (*fake.Log).Recreate,
-		"head cut":             func(l *fake.Log) { l.CutHead(4) },
+		"head cut":             func(l *fake.Log) { l.CutHead(5) },
 		"a finish record lost": func(l *fake.Log) { l.CutTail(1) },
 		"a segment lost":       func(l *fake.Log) { l.CutTail(2) },
 	} {
@@ -46,7 +47,7 @@ func TestHarmlessTruncationIsCheckedAndPasses(t *testing.T) {
 	inWorld(t, func(w *world) {
 		d := w.start(1)
 		d.copy(0, 1)
-		w.log.CutHead(2) // the layout and the claim
+		w.log.CutHead(basics)
 		time.Sleep(time.Minute)
 		d.expect(0)
 		w.start(2).expect(0)
@@ -123,10 +124,10 @@ func TestRecordsOfALaterVersionMeanNotReady(t *testing.T) {
 		inWorld(t, func(w *world) {
 			d := w.start(1)
 			d.copy(0, 1)
-			_, err := w.log.Append(w.ctx(), 0, []rlmm.Record{r})
+			_, err := w.log.Append(w.ctx(), w.log.ID(), 0, []rlmm.Record{r})
 			must(w, err)
 			d.refuses(why)
-			_, err = w.log.Append(w.ctx(), 0, []rlmm.Record{{Key: r.Key}})
+			_, err = w.log.Append(w.ctx(), w.log.ID(), 0, []rlmm.Record{{Key: r.Key}})
 			must(w, err)
 			d.expect(0)
 		})
@@ -147,10 +148,10 @@ func TestLateWritesUndoNothing(t *testing.T) {
 		d := w.start(1, grace)
 		s := d.copy(0, 1)
 		records := w.log.Records()
-		start, finish := records[2], records[3]
+		start, finish := records[basics], records[basics+1]
 		replay := func(r rlmm.Record, want ...int64) {
 			w.Helper()
-			_, err := w.log.Append(w.ctx(), 0, []rlmm.Record{r})
+			_, err := w.log.Append(w.ctx(), w.log.ID(), 0, []rlmm.Record{r})
 			must(w, err)
 			d.expect(want...)
 			w.log.Compact(false)
@@ -169,7 +170,7 @@ func TestLateWritesUndoNothing(t *testing.T) {
 		w.holds(0)
 		replay(finish)
 		time.Sleep(2 * time.Minute)
-		w.keeps(2)
+		w.keeps(basics)
 	})
 }
 
@@ -200,13 +201,14 @@ func TestFinishAndAbandonmentRace(t *testing.T) {
 			w.store.SetHook(failing("Delete", errInjected))
 			land := w.holdAppend()
 			_ = d.finish(s)
+			d.copy(0, 2) // It is abandoned only once it is covered.
 			time.Sleep(time.Minute)
 			land()
-			d.expect()
-			w.start(2).expect()
+			d.expect(0)
+			w.start(2).expect(0)
 			w.store.SetHook(nil)
 			time.Sleep(time.Minute)
-			w.holds(0)
+			w.holds(1)
 		})
 	})
 	t.Run("finish first", func(t *testing.T) {
@@ -216,6 +218,8 @@ func TestFinishAndAbandonmentRace(t *testing.T) {
 			must(w, d.upload(s))
 			land := w.holdAppend()
 			_ = d.finish(s)
+			d.copy(0, 2)
+			land = sync.OnceFunc(land)
 			w.log.SetHook(func(_ context.Context, call string, do func() error) error {
 				if call == "Append" { // a follower could see it now, and delete its local copy
 					land()
@@ -223,9 +227,9 @@ func TestFinishAndAbandonmentRace(t *testing.T) {
 				return do()
 			})
 			time.Sleep(time.Minute)
-			d.expect(0)
-			w.start(2).expect(0)
-			w.holds(1)
+			d.expect(0, 0)
+			w.start(2).expect(0, 0)
+			w.holds(2)
 		})
 	})
 }
@@ -241,7 +245,7 @@ func TestOnlyItsStarterAbandonsACopy(t *testing.T) {
 		}))
 		must(w, d.finish(slow))
 
-		must(w, d.upload(d.segment(2, 3)))
+		must(w, d.upload(d.segment(1, 1)))
 		d.kill()
 		time.Sleep(3 * time.Hour)
 		w.holds(2)
@@ -269,7 +273,7 @@ func TestFrozenUploadersLateObjectsAreSwept(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 			w.holds(0)
-			w.keeps(2)
+			w.keeps(basics)
 		})
 	}
 }
@@ -292,7 +296,7 @@ func TestPendingDeletesAreHiddenAndCarriedOut(t *testing.T) {
 		w.start(1)
 		time.Sleep(time.Minute)
 		w.holds(1)
-		w.keeps(4)
+		w.keeps(basics + 2)
 	})
 }
 
@@ -300,16 +304,16 @@ func TestWithAnotherStorageManagerTheBrokerDeletes(t *testing.T) {
 	inWorld(t, func(w *world) {
 		d := w.start(1, otherStorage)
 		s := d.copy(0, 1)
-		must(w, d.Delete(w.ctx(), orders, d.update(s, segment.DeleteFinished))) // out of turn, so dropped
+		must(w, d.deleteTo(s, segment.DeleteFinished)) // out of turn, so dropped
 		must(w, d.delete(s))
 		time.Sleep(time.Hour)
 		d.expect(0) // so that the broker tries again
 		for range 2 {
-			must(w, d.Delete(w.ctx(), orders, d.update(s, segment.DeleteFinished)))
+			must(w, d.deleteTo(s, segment.DeleteFinished))
 		}
 		d.expect()
 		w.holds(1)
-		w.keeps(2)
+		w.keeps(basics - 1) // It binds no store.
 	})
 }
 
@@ -329,7 +333,7 @@ func TestTopicThatOnlySeemsDeleted(t *testing.T) {
 		d.expect(0)
 		time.Sleep(30 * time.Second)
 		w.holds(0)
-		w.keeps(1)
+		w.keeps(basics - 1)
 	})
 }
 

@@ -60,31 +60,41 @@ func (d *deletions) check(ctx context.Context) error {
 		}
 	}
 	for topic, since := range d.goneSince {
+		if asked.Sub(since) < deletionProof {
+			continue
+		}
 		for s, events := range homes[topic] {
-			// At once, for those who look for it to undelete it; and again, after any late write of its leader's.
-			proven := asked.Sub(since) >= deletionProof
-			if proven || before[topic].IsZero() {
-				if err := d.note(ctx, events, since); err != nil {
-					return err
-				}
-			}
-			if !proven {
-				continue
-			}
-			for batch := range slices.Chunk(events, maxEvents) {
-				if err := s.write(ctx, batch...); err != nil {
-					return err
-				}
+			if err := d.record(ctx, s, events, since); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-// note tells the bucket, in which the objects stay for a while.
-func (d *deletions) note(ctx context.Context, events []event, at time.Time) (err error) {
-	for i := 0; i < len(events) && err == nil && d.opts.Bucket != nil && d.opts.DeleteGrace > 0; i++ {
-		err = d.opts.Bucket.NoteDeleted(ctx, events[i].meta.ID.Partition, at)
+// record tells the bucket first, if the objects stay for a while. A note is
+// never taken back, so that too waits until the deletion is proven.
+func (d *deletions) record(ctx context.Context, s *shard, events []event, at time.Time) error {
+	for _, e := range events {
+		p := e.meta.ID.Partition
+		waiting, err := d.Unexplained(p)
+		if err != nil {
+			return err
+		}
+		if d.opts.Bucket == nil || (d.opts.DeleteGrace == 0 && len(waiting) == 0) {
+			continue
+		}
+		if err := d.awaitStore(ctx); err != nil {
+			return err
+		}
+		if err := d.opts.Bucket.NoteDeleted(ctx, p, s.topic, at); err != nil {
+			return err
+		}
 	}
-	return err
+	for batch := range slices.Chunk(events, maxEvents) {
+		if err := s.write(ctx, batch...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

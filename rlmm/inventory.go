@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -25,10 +24,34 @@ type Summary struct {
 
 	Segments int // the finished ones, as for the next three
 	Bytes    int64
-	Offsets  Range
+	Offsets  segment.Range
 	LastCopy time.Time
-	LogStart int64   // -1 if none is recorded
-	Gaps     []Range // by first offset
+	LogStart int64           // -1 if none is recorded
+	Gaps     []segment.Range // by first offset
+
+	Unexplained Unexplained
+}
+
+// Unexplained sums up the deleted segments of a partition that are kept, as retention did not explain their deletes.
+type Unexplained struct {
+	Segments int   `json:"segments"`
+	Bytes    int64 `json:"bytes"`
+	First    int64 `json:"firstOffset"`
+	Last     int64 `json:"lastOffset"`
+	// Until is when the first of them goes.
+	Until time.Time `json:"until"`
+}
+
+func (u *Unexplained) add(e *entry, until time.Time) {
+	if u.Segments == 0 {
+		u.First, u.Until = e.start, until
+	}
+	if until.Before(u.Until) {
+		u.Until = until
+	}
+	u.Segments++
+	u.Bytes += int64(e.size)
+	u.First, u.Last = min(u.First, e.start), max(u.Last, e.end)
 }
 
 // Load reads all that has been acknowledged, of the predecessor too unless that
@@ -47,7 +70,7 @@ func (m *Manager) Load(ctx context.Context) error {
 
 func syncAll(ctx context.Context, shards []*shard) error {
 	var g errgroup.Group
-	g.SetLimit(8)
+	g.SetLimit(parallelShards)
 	for _, s := range shards {
 		g.Go(func() error {
 			if err := s.sync(ctx); err != nil {
@@ -78,7 +101,7 @@ func (m *Manager) Summaries() (map[segment.Partition]Summary, error) {
 		err = cmp.Or(err, s.view(func() error {
 			for _, p := range s.partitions {
 				if !all[p.id].Served && p.id.Topic != "" {
-					all[p.id] = s.summarize(p)
+					all[p.id] = m.summarize(s, p)
 				}
 			}
 			return nil
@@ -87,7 +110,7 @@ func (m *Manager) Summaries() (map[segment.Partition]Summary, error) {
 	m.claims.mu.Lock()
 	defer m.claims.mu.Unlock()
 	for _, c := range m.claims.byKey {
-		if s := all[c.partition]; !s.Served && c.err != nil {
+		if s := all[c.partition]; !s.Served && isRefusal(c.err) {
 			s.Partition, s.Refusal = c.partition, c.err
 			all[c.partition] = s
 		}
@@ -95,9 +118,12 @@ func (m *Manager) Summaries() (map[segment.Partition]Summary, error) {
 	return all, err
 }
 
-func (s *shard) summarize(p *partition) Summary {
-	_, doubt := s.claimed(p.id)
-	sum := Summary{Partition: p.id, Served: doubt == nil, Followed: s.foreign, LogStart: p.logStart().offset, Offsets: Range{-1, -1}}
+func (m *Manager) summarize(s *shard, p *partition) Summary {
+	doubt := errUnclaimed
+	if !s.foreign {
+		_, doubt = s.claimed(p.id)
+	}
+	sum := Summary{Partition: p.id, Served: doubt == nil, Followed: s.foreign, LogStart: p.logStart().offset, Offsets: segment.Range{First: -1, Last: -1}}
 	if errors.Is(doubt, errOtherMode) {
 		sum.Refusal = doubt
 	}
@@ -106,7 +132,10 @@ func (s *shard) summarize(p *partition) Summary {
 	}
 	var lastCopy int64
 	for _, e := range p.entries {
-		if e.has(startKind) && e.state() == segment.CopyFinished {
+		if e.waiting() {
+			sum.Unexplained.add(e, m.keptUntil(e, e.eventTime))
+		}
+		if e.stored() {
 			if sum.Segments++; sum.Segments == 1 || e.start < sum.Offsets.First {
 				sum.Offsets.First = e.start
 			}
@@ -123,25 +152,53 @@ func (s *shard) summarize(p *partition) Summary {
 // Copies returns those of a partition in every state, by start offset, as of a
 // few seconds ago. One that was abandoned is DeleteFinished.
 func (m *Manager) Copies(id segment.Partition) (copies []segment.Metadata, err error) {
+	err = m.inspect(id, func(p *partition) { copies = p.copies() })
+	return copies, err
+}
+
+// ServedCopies is Copies with all that was acknowledged before the call. It returns none unless id is served.
+func (m *Manager) ServedCopies(ctx context.Context, id segment.Partition) (copies []segment.Metadata, served bool, err error) {
+	s, err := m.shardOf(ctx, id)
+	if err == nil {
+		err = s.sync(ctx)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	err = s.view(func() error {
+		if p, doubt := s.claimed(id); doubt == nil {
+			copies, served = p.copies(), true
+		}
+		return nil
+	})
+	return copies, served, err
+}
+
+func (p *partition) copies() (copies []segment.Metadata) {
+	for _, e := range p.entries {
+		if e.has(startKind) {
+			copies = append(copies, p.metadata(e))
+		}
+	}
+	slices.SortFunc(copies, func(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) })
+	return copies
+}
+
+// inspect calls look with what is recorded of id, if anything is. If it calls again, the last call counts.
+func (m *Manager) inspect(id segment.Partition, look func(*partition)) error {
 	shards, err := m.readable()
 	var claimed bool
 	for _, s := range shards {
 		err = cmp.Or(err, s.view(func() error {
-			p := s.partitions[keyOf(id)]
-			if p == nil || claimed {
-				return nil
-			}
-			copies, claimed = copies[:0], p.claim != nil // the predecessor's stand over an import that was cut off
-			for _, e := range p.entries {
-				if e.has(startKind) {
-					copies = append(copies, p.metadata(e))
-				}
+			// The predecessor's records stand over those of an import that was cut off.
+			if p := s.partitions[keyOf(id)]; p != nil && !claimed {
+				claimed = p.claim != nil
+				look(p)
 			}
 			return nil
 		}))
 	}
-	slices.SortFunc(copies, func(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) })
-	return copies, err
+	return err
 }
 
 // Garbage returns the bytes that this broker is due to remove: of deleted
@@ -152,11 +209,7 @@ func (m *Manager) Garbage() (deleted, failed int64, err error) {
 	for _, s := range shards {
 		err = cmp.Or(err, s.view(func() error {
 			for _, p := range s.partitions {
-				candidates := maps.Keys(p.pending)
-				if p.deletion != nil {
-					candidates = maps.Values(p.entries)
-				}
-				for e := range candidates {
+				for e := range p.sweepable() {
 					switch {
 					case !slices.Contains(led, s) || !e.has(startKind) || !m.due(p, e):
 					case e.finished():

@@ -31,8 +31,10 @@ type Log interface {
 	// longer has the given id, or no longer holds what came before from.
 	Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (Page, error)
 	// Append writes records together, and returns the offset after them. After
-	// an error they may still appear.
-	Append(ctx context.Context, shard int32, records []Record) (int64, error)
+	// an error they may still appear, but never in a topic with another id.
+	Append(ctx context.Context, topic segment.UUID, shard int32, records []Record) (int64, error)
+	// ClusterID returns that of the cluster.
+	ClusterID(ctx context.Context) (string, error)
 	// Gone returns those topics that every live broker says it does not know.
 	Gone(ctx context.Context, topics []segment.UUID) ([]segment.UUID, error)
 }
@@ -65,12 +67,23 @@ type Page struct {
 type Bucket interface {
 	// Segments yields the segments of p that have a manifest, or ends with an error.
 	Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error]
+	// Has reports whether any object of m is there, and whether its manifest is.
+	Has(ctx context.Context, m segment.Metadata) (some, manifest bool, err error)
 	// Delete removes all that the segments have left, and can be repeated.
 	Delete(ctx context.Context, segments ...segment.Metadata) error
 	// Noted reports whether the bucket shows that tierd has served p.
 	Noted(ctx context.Context, p segment.Partition) (bool, error)
-	// NoteDeleted makes the bucket say that the topic of p was deleted.
-	NoteDeleted(ctx context.Context, p segment.Partition, at time.Time) error
+	// NoteDeleted makes the bucket say that the topic of p was deleted, in the given life.
+	NoteDeleted(ctx context.Context, p segment.Partition, life segment.UUID, at time.Time) error
 	// DeleteNotes removes what partitions have left besides segments, and can be repeated.
 	DeleteNotes(ctx context.Context, partitions ...segment.Partition) error
+
+	// Location names the store, as far as the settings tell.
+	Location() string
+	// PutLifeObject writes an empty object, in a folder that is only for those.
+	PutLifeObject(ctx context.Context, name string) error
+	// LifeObjects returns the names of those that start with prefix, in order.
+	LifeObjects(ctx context.Context, prefix string) ([]string, error)
+	// DeleteLifeObjects can be repeated.
+	DeleteLifeObjects(ctx context.Context, names ...string) error
 }

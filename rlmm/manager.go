@@ -8,7 +8,9 @@
 // nothing that the topic does not know.
 //
 // Nothing is deleted without a record that says so, and the record stays until
-// the objects are gone.
+// the objects are gone. No single witness is believed: the store must show that
+// it is this cluster's, the topic that it has lost nothing, and retention must
+// explain a delete, or the objects stay for a grace.
 package rlmm
 
 import (
@@ -33,13 +35,14 @@ import (
 var ErrNotReady = errors.New("segment metadata is not ready")
 
 const (
-	tick      = 2 * time.Second
-	maxEvents = 2000 // in one write, which must fit a record batch
+	tick           = 2 * time.Second
+	parallelShards = 8
+	maxEvents      = 2000 // in one write, which must fit a record batch
 )
 
 // Options configure a [Manager].
 type Options struct {
-	// BrokerID is the broker that this Manager serves.
+	// BrokerID is the broker that this Manager serves, or -1 for a command, which never binds a store by itself.
 	BrokerID int32
 	// Bucket is where the segments are. If it is nil, another storage manager
 	// owns them: nothing is swept, and the broker's deletes take their usual course.
@@ -48,6 +51,12 @@ type Options struct {
 	Offload bool
 	// DeleteGrace is how long a deleted segment's objects stay.
 	DeleteGrace time.Duration
+	// UnexplainedGrace is how long they stay if retention does not explain the
+	// delete. The default is DefaultUnexplainedGrace, and a negative one is none.
+	UnexplainedGrace time.Duration
+	// Tiered, if set, returns the offsets of p that its leader holds to be only in a
+	// store. A partition that has any, and no segment, is not taken for a new one.
+	Tiered func(ctx context.Context, p segment.Partition) (segment.Range, error)
 	// Predecessor, if set, is the topic of Kafka's own metadata manager. If it has
 	// records, it answers all queries until the import, and writes are refused.
 	Predecessor Log
@@ -65,11 +74,14 @@ type Manager struct {
 	copies copies
 	old    predecessor
 
+	checking *semaphore.Weighted // held while the store is compared with the metadata
+
 	mu      sync.Mutex
 	shards  []*shard      // nil until the topic has been described
 	leaders []int32       // of the shards
 	refusal error         // why nothing is served now
 	lost    error         // the first loss of records that was seen
+	verdict verdict       // on the store
 	changed chan struct{} // closed when shards or refusal has been set
 }
 
@@ -82,15 +94,18 @@ func New(log Log, o Options) *Manager {
 			}
 		}
 	}
+	o.UnexplainedGrace = cmp.Or(o.UnexplainedGrace, DefaultUnexplainedGrace)
 	return &Manager{
-		log: log, opts: o, refusal: errLoading, changed: make(chan struct{}),
+		log: log, opts: o, checking: semaphore.NewWeighted(1), refusal: errLoading, changed: make(chan struct{}),
 		claims: claims{byKey: map[partitionKey]*claim{}, queue: make(chan *claim, 4096)},
 		copies: copies{byID: map[segment.ID]*openCopy{}},
 		old:    predecessor{followed: map[partitionKey]*shard{}},
 	}
 }
 
-// Run follows the topic, abandons this broker's failed copies, and sweeps the
+func (m *Manager) isCommand() bool { return m.opts.BrokerID < 0 }
+
+// Run follows the topic, watches the store, abandons this broker's failed copies, and sweeps the
 // shards that this broker leads. It returns when ctx ends, and outlasts failures.
 func (m *Manager) Run(ctx context.Context) {
 	var wg sync.WaitGroup
@@ -98,7 +113,10 @@ func (m *Manager) Run(ctx context.Context) {
 	for range parallelClaims {
 		wg.Go(func() { m.serveClaims(ctx) })
 	}
-	sweeper := &sweeper{Manager: m, strays: map[segment.ID]time.Time{}}
+	if m.opts.Bucket != nil {
+		wg.Go(func() { m.watchStore(ctx) })
+	}
+	sweeper := newSweeper(m)
 	deletions := &deletions{Manager: m}
 	wg.Go(func() { m.repeat(ctx, "abandoning failed copies", tick, m.abandonFailed) })
 	wg.Go(func() { m.repeat(ctx, "removing deleted segments", tick, sweeper.sweep) })
@@ -123,8 +141,12 @@ func (m *Manager) repeat(ctx context.Context, work string, every time.Duration, 
 
 // follow notices changes to the topic, and reads what other brokers wrote.
 func (m *Manager) follow(ctx context.Context) error {
+	m.claims.dropStale()
 	shards, err := m.describe(ctx)
 	if err != nil {
+		for _, s := range m.usableShards(false) {
+			s.silence.Store(&err)
+		}
 		return err
 	}
 	return syncAll(ctx, slices.Concat(shards, m.followedShards()))
@@ -174,6 +196,7 @@ func (m *Manager) openShards(ctx context.Context, shape Shape) ([]*shard, error)
 			log: m.log, topic: shape.ID, number: int32(i), mode: mode, hideFrom: hideFrom, maxAge: shape.TombstoneLife / 2,
 			onLoss: m.noteLoss, reading: semaphore.NewWeighted(1),
 		}
+		shards[i].first = shards[0]
 		shards[i].reset()
 	}
 	first := shards[0]
@@ -211,7 +234,11 @@ func (m *Manager) shardOf(ctx context.Context, p segment.Partition) (*shard, err
 	if err != nil {
 		return nil, err
 	}
-	return shards[crc32.ChecksumIEEE(kbin.AppendInt32(p.TopicID[:], p.Index))%uint32(len(shards))], nil
+	return homeOf(shards, p), nil
+}
+
+func homeOf(shards []*shard, p segment.Partition) *shard {
+	return shards[crc32.ChecksumIEEE(kbin.AppendInt32(p.TopicID[:], p.Index))%uint32(len(shards))]
 }
 
 // awaitShards waits while the Manager starts.

@@ -36,49 +36,87 @@ func (p *partition) logStart() markKey {
 	return best
 }
 
-func (p *partition) gaps() (gaps []Range) {
+func (p *partition) gaps() (gaps []segment.Range) {
 	for _, e := range p.marks {
 		if e.kind == gapKind {
-			gaps = append(gaps, Range{e.meta.StartOffset, e.meta.EndOffset})
+			gaps = append(gaps, segment.Range{First: e.meta.StartOffset, Last: e.meta.EndOffset})
 		}
 	}
-	slices.SortFunc(gaps, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
+	slices.SortFunc(gaps, func(a, b segment.Range) int { return cmp.Compare(a.First, b.First) })
 	return gaps
+}
+
+func (p *partition) epochStarts() (starts []segment.EpochStart) {
+	for _, e := range p.marks {
+		if e.kind == epochKind {
+			starts = append(starts, segment.EpochStart{Epoch: e.epoch, Start: e.meta.StartOffset, Previous: e.previous})
+		}
+	}
+	slices.SortFunc(starts, func(a, b segment.EpochStart) int { return cmp.Compare(a.Epoch, b.Epoch) })
+	return starts
 }
 
 // spentMarks returns those that no longer say anything.
 func (p *partition) spentMarks() (spent []event) {
 	start := p.logStart()
 	for key, e := range p.marks {
-		if p.deletion != nil || key.kind == logStartKind && key != start || key.kind == gapKind && e.meta.EndOffset < start.offset {
+		replaced := key.kind == logStartKind && key != start
+		expired := (key.kind == gapKind && e.meta.EndOffset < start.offset) || (key.kind == epochKind && key.offset <= start.offset)
+		if p.deletion != nil || replaced || expired {
 			spent = append(spent, e)
 		}
 	}
 	return spent
 }
 
-func (m *Manager) mark(ctx context.Context, p segment.Partition, k kind, epoch int32, first, last int64) error {
+func (m *Manager) markEvent(p segment.Partition, k kind, epoch int32, offsets segment.Range) event {
 	e := m.event(k, segment.ID{Partition: p})
-	e.epoch, e.meta.StartOffset, e.meta.EndOffset = epoch, first, last
-	s, err := m.query(ctx, p, false, func(*partition) {})
-	if err != nil {
-		return err
+	e.epoch, e.meta.StartOffset, e.meta.EndOffset = epoch, offsets.First, offsets.Last
+	return e
+}
+
+func (m *Manager) epochEvents(p segment.Partition, starts []segment.EpochStart) (events []event) {
+	for _, s := range starts {
+		e := m.markEvent(p, epochKind, s.Epoch, segment.Range{First: s.Start})
+		e.previous = s.Previous
+		events = append(events, e)
 	}
-	return s.write(ctx, e)
+	return events
+}
+
+func (m *Manager) mark(ctx context.Context, p segment.Partition, events ...event) error {
+	for batch := range slices.Chunk(events, maxEvents) {
+		s, err := m.query(ctx, p, false, func(*partition) {})
+		if err != nil {
+			return err
+		}
+		if err := s.write(ctx, batch...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddEpochs records how leader epochs of p began. A trim cuts them from the broker's checkpoint, so this comes first.
+func (m *Manager) AddEpochs(ctx context.Context, p segment.Partition, starts ...segment.EpochStart) error {
+	if err := m.mark(ctx, p, m.epochEvents(p, starts)...); err != nil {
+		return fmt.Errorf("record the leader epochs of %s: %w", p, err)
+	}
+	return nil
 }
 
 // SetLogStart records that the records of p before offset are deleted. Within
 // one leader epoch, the highest offset stands.
 func (m *Manager) SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error {
-	if err := m.mark(ctx, p, logStartKind, leaderEpoch, offset, 0); err != nil {
+	if err := m.mark(ctx, p, m.markEvent(p, logStartKind, leaderEpoch, segment.Range{First: offset})); err != nil {
 		return fmt.Errorf("record the log start of %s: %w", p, err)
 	}
 	return nil
 }
 
 // AddGap records that offsets were lost before they were copied. Readers may then skip them.
-func (m *Manager) AddGap(ctx context.Context, p segment.Partition, leaderEpoch int32, gap Range) error {
-	if err := m.mark(ctx, p, gapKind, leaderEpoch, gap.First, gap.Last); err != nil {
+func (m *Manager) AddGap(ctx context.Context, p segment.Partition, leaderEpoch int32, gap segment.Range) error {
+	if err := m.mark(ctx, p, m.markEvent(p, gapKind, leaderEpoch, gap)); err != nil {
 		return fmt.Errorf("record a gap in %s: %w", p, err)
 	}
 	return nil

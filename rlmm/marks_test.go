@@ -6,13 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 func TestLateMarksMoveNothingBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		d := w.start(1, offload)
-		must(w, errors.Join(d.AddGap(w.ctx(), orders, 1, rlmm.Range{First: 5, Last: 9}), d.AddGap(w.ctx(), orders, 1, rlmm.Range{First: 30, Last: 39})))
+		must(w, errors.Join(d.AddGap(w.ctx(), orders, 1, segment.Range{First: 5, Last: 9}), d.AddGap(w.ctx(), orders, 1, segment.Range{First: 30, Last: 39})))
 		for _, c := range []struct {
 			epoch  int32
 			offset int64
@@ -30,9 +30,9 @@ func TestLateMarksMoveNothingBack(t *testing.T) {
 				w.Errorf("after %+v: got %d and %v", c, h.LogStart, h.Gaps)
 			}
 		}
-		w.keeps(4)
+		w.keeps(basics + 2)
 		w.log.SetGone(orders.TopicID, true)
 		time.Sleep(2 * time.Minute)
-		w.keeps(1)
+		w.keeps(basics - 1)
 	})
 }

@@ -24,12 +24,25 @@ type entry struct {
 	// abandoned is set by an abandon record that comes before any finish
 	// record. The log's order decides, so a finish that anyone has seen stands.
 	abandoned bool
+	// unexplained is set while there is a record of unexplainedKind.
+	unexplained bool
 }
 
 func (e *entry) has(k kind) bool { return e.records&(1<<k) != 0 }
 
 // finished reports whether the copy was ever finished.
 func (e *entry) finished() bool { return e.has(finishKind) && !e.abandoned }
+
+// stored reports whether the copy is finished, and not deleted.
+func (e *entry) stored() bool { return e.has(startKind) && e.state() == segment.CopyFinished }
+
+// waiting reports whether its objects stay only because its delete was not explained.
+func (e *entry) waiting() bool {
+	return e.unexplained && e.has(startKind) && e.state() == segment.DeleteStarted
+}
+
+// voidAbandon reports whether it has an abandon record that a finish came before.
+func (e *entry) voidAbandon() bool { return e.has(abandonKind) && !e.abandoned }
 
 // open reports whether the broker that began the copy may still be writing.
 func (e *entry) open() bool { return e.has(startKind) && !e.has(finishKind) && !e.abandoned }
@@ -86,8 +99,10 @@ type partition struct {
 	// garbage, open copies, and records whose start record is gone.
 	pending map[*entry]struct{}
 	marks   map[markKey]event
+	// finishedAt is an offset of the shard after its last finish record.
+	finishedAt int64
 	// history is built when it is asked for, and dropped with each record.
-	history atomic.Pointer[History]
+	history atomic.Pointer[segment.History]
 }
 
 func (p *partition) visible(e *entry) bool { return e.has(startKind) && e.state() < p.hideFrom }
@@ -103,6 +118,8 @@ func (p *partition) apply(ev event) {
 	}
 	was, old := p.visible(e), *e
 	switch {
+	case ev.kind == unexplainedKind:
+		e.unexplained = !ev.tombstone
 	case ev.tombstone:
 		e.records &^= 1 << ev.kind
 	case ev.kind == abandonKind:
@@ -127,10 +144,12 @@ func (p *partition) apply(ev event) {
 			p.setListed(e, epoch.Epoch, is)
 		}
 	}
-	if e.records == 0 {
+	forgotten := e.records == 0 && !e.unexplained
+	if forgotten {
 		delete(p.entries, e.uuid)
 	}
-	if e.records == 0 || p.visible(e) && e.finished() {
+	settled := p.visible(e) && e.finished() && !e.voidAbandon()
+	if forgotten || settled {
 		delete(p.pending, e)
 	} else {
 		p.pending[e] = struct{}{}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -13,47 +14,82 @@ import (
 // set, the state holds all that was acknowledged before the call. It returns
 // the shard that answered.
 func (m *Manager) query(ctx context.Context, id segment.Partition, fresh bool, look func(*partition)) (*shard, error) {
-	ours, err := m.shardOf(ctx, id)
-	s := ours
-	try := func(fresh bool) (err error) {
-		s = ours
-		err = s.view(func() error {
-			p, err := s.claimed(id)
-			if err == nil {
-				look(p)
-			}
-			return err
-		})
-		if !errors.Is(err, errUnclaimed) {
-			return err
-		}
-		if s = m.followedBy(id); s == nil {
-			return err
-		}
-		if fresh {
-			if err := s.sync(ctx); err != nil {
-				return err
-			}
-		}
-		return s.view(func() error {
-			look(cmp.Or(s.partitions[keyOf(id)], &partition{id: id}))
-			return nil
-		})
-	}
-	if err == nil && (fresh || try(false) != nil) {
-		if err = ours.sync(ctx); err == nil {
-			err = try(fresh)
-		}
-		if errors.Is(err, errUnclaimed) {
-			if err = m.awaitClaim(ctx, id); err == nil {
-				err = try(fresh)
-			}
+	s, err := m.answer(ctx, id, fresh, m.opts.Bucket != nil, look)
+	if errors.Is(err, errEndsUnchecked) {
+		// A store that lacks segments may still vouch for the metadata, so its refusal counts only if it has not.
+		refusal := m.awaitEnds(ctx, s)
+		s, err = m.answer(ctx, id, fresh, true, look)
+		if errors.Is(err, errEndsUnchecked) {
+			err = cmp.Or(refusal, err)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w for %s: %w", ErrNotReady, id, err)
 	}
 	return s, nil
+}
+
+var errEndsUnchecked = errors.New("the bucket has not shown yet that the metadata is whole")
+
+// answer is query, but it does not wait for the store. With needsEnds set, it fails unless the shard's ends have been checked.
+func (m *Manager) answer(ctx context.Context, id segment.Partition, fresh, needsEnds bool, look func(*partition)) (s *shard, err error) {
+	ours, err := m.shardOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	try := func() (*shard, error) {
+		err := ours.view(func() error {
+			if needsEnds && !ours.endsChecked {
+				return errEndsUnchecked
+			}
+			p, err := ours.claimed(id)
+			if err == nil {
+				look(p)
+			}
+			return err
+		})
+		followed := m.followedBy(id)
+		if !errors.Is(err, errUnclaimed) || followed == nil {
+			return ours, err
+		}
+		if fresh {
+			if err := followed.sync(ctx); err != nil {
+				return nil, err
+			}
+		}
+		return followed, followed.view(func() error {
+			look(cmp.Or(followed.partitions[keyOf(id)], &partition{id: id}))
+			return nil
+		})
+	}
+	if !fresh {
+		if s, err = try(); err == nil {
+			return s, nil
+		}
+	}
+	if err := ours.syncUnlessSilent(ctx); err != nil {
+		return nil, err
+	}
+	if s, err = try(); !errors.Is(err, errUnclaimed) {
+		return s, err
+	}
+	if err := m.awaitClaim(ctx, id); err != nil {
+		return nil, err
+	}
+	return try()
+}
+
+// syncUnlessSilent leaves a shard that has let a caller wait in vain to the reads in the background.
+func (s *shard) syncUnlessSilent(ctx context.Context) error {
+	if silence := s.silence.Load(); silence != nil {
+		return *silence
+	}
+	began := time.Now()
+	err := s.sync(ctx)
+	if err != nil && time.Since(began) >= tick {
+		s.silence.Store(&err)
+	}
+	return err
 }
 
 // Ready returns nil once p can be served, and else an error that says why not.
@@ -116,11 +152,38 @@ func (m *Manager) Following(after segment.Metadata) (next segment.Metadata, ok b
 	return next, ok
 }
 
+// Deleted reports whether a segment that was once finished is no longer part of
+// its partition, as of a few seconds ago. It never waits, and if unsure says no.
+func (m *Manager) Deleted(md segment.Metadata) bool {
+	shards := m.usableShards(false)
+	if shards == nil {
+		return false
+	}
+	id := md.ID.Partition
+	deleted := true
+	for _, s := range []*shard{homeOf(shards, id), m.followedBy(id)} {
+		if s == nil {
+			continue
+		}
+		err := s.view(func() error {
+			if p := s.partitions[keyOf(id)]; p != nil && p.deletion == nil && p.entries[md.ID.UUID] != nil {
+				deleted = deleted && !p.entries[md.ID.UUID].stored()
+			}
+			return nil
+		})
+		deleted = deleted && err == nil
+	}
+	return deleted
+}
+
 // HighestOffset returns the last offset of epoch in a finished segment, or -1.
 // It may lag behind other brokers' copies by a few seconds, which is safe:
 // the broker then keeps its local segments a little longer.
 func (m *Manager) HighestOffset(ctx context.Context, p segment.Partition, epoch int32) (offset int64, err error) {
 	_, err = m.query(ctx, p, false, func(p *partition) { offset = p.highest(epoch) })
+	if err == nil && offset >= 0 {
+		err = m.Confirm(ctx, p) // The broker drops its own copies up to it.
+	}
 	return offset, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
@@ -38,14 +39,27 @@ const (
 	holdKind   // a topic name is held
 	replyKind  // a broker's reply to a hold
 
+	// These travel in an envelope, so a reader may do without them.
+	bindingKind     // which store is the cluster's; it lies in the first shard
+	unexplainedKind // retention does not explain a segment's delete
+	epochKind       // a mark: where a leader epoch began
+
 	kindCount
 )
 
-func (k kind) isStep() bool { return startKind <= k && k <= abandonKind }
-func (k kind) isMark() bool { return k == logStartKind || k == gapKind }
+// maxRecordsOfACopy counts its four steps, and the one of unexplainedKind.
+const maxRecordsOfACopy = 5
 
-func (k kind) isHold() bool   { return k == holdKind || k == replyKind }
-func (k kind) isGlobal() bool { return k == layoutKind || k >= importKind }
+func (k kind) isStep() bool { return startKind <= k && k <= abandonKind }
+func (k kind) isMark() bool { return k == logStartKind || k == gapKind || k == epochKind }
+
+func (k kind) namesSegment() bool { return k.isStep() || k == unexplainedKind }
+func (k kind) isEnclosed() bool   { return k >= bindingKind }
+
+func (k kind) isHold() bool { return k == holdKind || k == replyKind }
+func (k kind) isGlobal() bool {
+	return k == layoutKind || k == importKind || k == bindingKind || k.isHold()
+}
 
 func kindOf(s segment.State) kind { return startKind + kind(s) }
 
@@ -67,19 +81,28 @@ type event struct {
 	kind      kind
 	tombstone bool
 	meta      segment.Metadata
-	shards    int32 // layoutKind
-	epoch     int32 // marks: the leader epoch of their writer. Their offsets are in meta.
-	mode      int8  // claimKind
-	logStart  int64 // claimKind: where the shard started when the bucket was listed
+	shards    int32    // layoutKind
+	epoch     int32    // marks: the leader epoch of their writer. Their offsets are in meta.
+	mode      int8     // claimKind
+	logStart  int64    // claimKind: where the shard started when the bucket was listed
+	previous  int32    // epochKind: the epoch before
+	binding   *binding // bindingKind
 }
 
 func (e event) record() Record {
+	if e.kind.isEnclosed() {
+		return enclose(e.plainRecord(), e.meta.EventTime)
+	}
+	return e.plainRecord()
+}
+
+func (e event) plainRecord() Record {
 	m := e.meta
 	key := []byte{byte(e.kind)}
 	if !e.kind.isGlobal() {
 		key = kbin.AppendInt32(kbin.AppendUuid(key, m.ID.Partition.TopicID), m.ID.Partition.Index)
 	}
-	if e.kind.isStep() {
+	if e.kind.namesSegment() {
 		key = kbin.AppendUuid(key, m.ID.UUID)
 	} else if e.kind.isMark() {
 		key = kbin.AppendInt64(kbin.AppendInt32(key, e.epoch), m.StartOffset)
@@ -100,7 +123,11 @@ func (e event) record() Record {
 		v = kbin.AppendInt64(kbin.AppendInt8(kbin.AppendString(v, m.ID.Partition.Topic), e.mode), e.logStart)
 	case gapKind:
 		v = kbin.AppendInt64(v, m.EndOffset)
-	case deletionKind, abandonKind, logStartKind, importKind:
+	case epochKind:
+		v = kbin.AppendInt32(v, e.previous)
+	case bindingKind:
+		v = e.binding.appendTo(v)
+	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind:
 	case startKind:
 		v = kbin.AppendString(v, m.ID.Partition.Topic)
 		v = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(v, m.StartOffset), m.EndOffset), m.MaxTimestamp)
@@ -117,17 +144,32 @@ func (e event) record() Record {
 
 var errMalformed = errors.New("it is malformed")
 
+// errIgnorable is for an envelope that a later version has written.
+var errIgnorable = errors.New("it holds a kind that is unknown, and may be ignored")
+
 func decode(r Record) (event, error) {
+	if len(r.Key) > 0 && kind(r.Key[0]).isEnclosed() {
+		return event{}, fmt.Errorf("its kind, %d, is unknown", r.Key[0])
+	}
+	e, err := decodePlain(r)
+	inner, isEnvelope := e.enclosed()
+	if err != nil || !isEnvelope {
+		return e, err
+	}
+	if len(inner.Key) == 0 || !kind(inner.Key[0]).isEnclosed() || kind(inner.Key[0]) >= kindCount {
+		return event{}, errIgnorable
+	}
+	return decodePlain(inner)
+}
+
+func decodePlain(r Record) (event, error) {
 	k := kbin.Reader{Src: r.Key}
 	e := event{kind: kind(k.Int8()), tombstone: r.Value == nil}
 	m := &e.meta
-	if e.kind >= kindCount {
-		return e, fmt.Errorf("its kind, %d, is unknown", e.kind)
-	}
 	if !e.kind.isGlobal() {
 		m.ID.Partition.TopicID, m.ID.Partition.Index = k.Uuid(), k.Int32()
 	}
-	if e.kind.isStep() {
+	if e.kind.namesSegment() {
 		m.ID.UUID = k.Uuid()
 	} else if e.kind.isMark() {
 		e.epoch, m.StartOffset = k.Int32(), k.Int64()
@@ -170,7 +212,11 @@ func (e *event) decodeValue(v *kbin.Reader) {
 		m.ID.Partition.Topic, e.mode, e.logStart = v.String(), v.Int8(), v.Int64()
 	case gapKind:
 		m.EndOffset = v.Int64()
-	case deletionKind, abandonKind, logStartKind, importKind:
+	case epochKind:
+		e.previous = v.Int32()
+	case bindingKind:
+		e.binding = &binding{id: v.Uuid(), location: v.Uuid(), since: v.Int64(), broker: m.BrokerID, written: time.UnixMilli(m.EventTime)}
+	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind:
 	case startKind:
 		m.ID.Partition.Topic = v.String()
 		m.StartOffset, m.EndOffset, m.MaxTimestamp = v.Int64(), v.Int64(), v.Int64()

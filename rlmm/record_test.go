@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -45,10 +46,41 @@ func goldenEvents() []event {
 	}
 }
 
+func enclosedEvents() []event {
+	id := segment.ID{Partition: segment.Partition{TopicID: segment.UUID{1, 15: 2}, Index: 7}, UUID: segment.UUID{3, 15: 4}}
+	const at = 1798209775017
+	return []event{
+		{kind: bindingKind, meta: segment.Metadata{BrokerID: 5, EventTime: at},
+			binding: &binding{id: segment.UUID{6}, location: segment.UUID{7}, since: 8, broker: 5, written: time.UnixMilli(at)}},
+		{kind: unexplainedKind, meta: segment.Metadata{ID: id, BrokerID: 5, EventTime: at}},
+		{kind: epochKind, meta: segment.Metadata{ID: segment.ID{Partition: id.Partition}, BrokerID: 5, EventTime: at, StartOffset: 150}, epoch: 4, previous: 2},
+	}
+}
+
+// A version that knows no envelope must take each for a reply to a hold that does not exist.
+func TestEnvelopesHarmNoOtherVersion(t *testing.T) {
+	for _, e := range enclosedEvents() {
+		outer, err := decodePlain(e.record())
+		if err != nil || outer.kind != replyKind || segment.CheckTopicName(outer.meta.ID.Partition.Topic) == nil {
+			t.Errorf("kind %d reads as %+v: %v", e.kind, outer, err)
+		}
+	}
+	s := &shard{}
+	s.reset()
+	s.apply(enclose(Record{Key: []byte{99, 1}, Value: []byte{7}}, 0))
+	if len(s.unreadable)+len(s.holds) > 0 {
+		t.Errorf("an envelope of a later version left %v and %v", s.unreadable, s.holds)
+	}
+}
+
 func TestVersion1(t *testing.T) {
-	const file = "testdata/v1.hex"
+	checkGolden(t, "testdata/v1.hex", goldenEvents())
+	checkGolden(t, "testdata/v1-envelopes.hex", enclosedEvents())
+}
+
+func checkGolden(t *testing.T, file string, events []event) {
 	var written strings.Builder
-	for _, e := range goldenEvents() {
+	for _, e := range events {
 		fmt.Fprintf(&written, "%x %x\n", e.record().Key, e.record().Value)
 	}
 	if *update {
@@ -59,7 +91,7 @@ func TestVersion1(t *testing.T) {
 		t.Fatalf("the records differ from %s (%v):\n%s", file, err, &written)
 	}
 	lines := strings.Split(string(golden), "\n")
-	for i, want := range goldenEvents() {
+	for i, want := range events {
 		var r Record
 		_, _ = fmt.Sscanf(lines[i], "%x %x", &r.Key, &r.Value)
 		if got, err := decode(r); err != nil || !reflect.DeepEqual(got, want) {

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
@@ -103,7 +104,25 @@ func (d *daemon) finish(s fake.Segment) error {
 }
 
 func (d *daemon) delete(s fake.Segment) error {
-	return d.Delete(d.w.ctx(), orders, d.update(s, segment.DeleteStarted))
+	return d.deleteTo(s, segment.DeleteStarted)
+}
+
+func (d *daemon) deleteTo(s fake.Segment, state segment.State) error {
+	_, err := d.Delete(d.w.ctx(), orders, rlmm.Explained, d.update(s, state))
+	return err
+}
+
+// command returns a Manager as the commands have it.
+func (w *world) command() *rlmm.Manager {
+	m := rlmm.New(w.log, rlmm.Options{BrokerID: -1, Bucket: w.bucket, Report: func(string, error) {}})
+	must(w, m.Load(w.ctx()))
+	return m
+}
+
+func (w *world) importFromBucket() {
+	stored, err := catalog.Load(w.ctx(), w.bucket, catalog.Partition{Partition: orders}, nil)
+	must(w, err)
+	must(w, w.command().Adopt(w.ctx(), orders, rlmm.Adoption{Segments: stored.History.Segments, Whole: true}))
 }
 
 func (d *daemon) copy(start, end int64) fake.Segment {
@@ -147,10 +166,13 @@ func (d *daemon) refuses(why string) {
 func (w *world) holds(segments int) {
 	w.Helper()
 	synctest.Wait()
-	if objects, uploads := len(w.store.Objects()), w.store.OpenUploads(); objects != 3*segments || uploads > 0 {
+	if objects, uploads := len(w.store.TopicObjects()), w.store.OpenUploads(); objects != 3*segments || uploads > 0 {
 		w.Errorf("the bucket holds %d objects and %d open uploads, want %d segments", objects, uploads, segments)
 	}
 }
+
+// basics counts the records that a served partition needs besides its segments: the layout, the binding and the claim.
+const basics = 3
 
 // keeps checks how many records compaction leaves.
 func (w *world) keeps(records int) {

@@ -1,10 +1,12 @@
 package rlmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -19,6 +21,7 @@ type shard struct {
 	log      Log
 	topic    segment.UUID
 	number   int32
+	first    *shard // the one that holds the binding; nil in the predecessor
 	mode     int8
 	foreign  bool // it is the predecessor's
 	hideFrom segment.State
@@ -30,14 +33,25 @@ type shard struct {
 	began   time.Time // of the last sync that ended, or else of loading
 	damaged bool      // the tail was lost, and the claims are not yet withdrawn
 
-	mu         sync.RWMutex
-	loaded     bool
-	logStart   int64
-	layout     int32
-	imported   bool
-	holds      map[string]Hold
-	partitions map[partitionKey]*partition
-	unreadable map[string]error // by key
+	// silence is set while the shard does not answer. A broker asks about its partitions one after
+	// another, at times on a thread that its shutdown needs, so they must not each wait in vain.
+	silence atomic.Pointer[error]
+	// claimsSince is that of the binding, for the other shards to read under their own locks.
+	claimsSince atomic.Int64
+
+	mu          sync.RWMutex
+	loaded      bool
+	loads       int    // how often it has been reset
+	reached     Cursor // as far as the state has been read
+	endsChecked bool   // since it was loaded
+	storedEnd   int64  // the bucket knows that it has reached this offset
+	binding     *binding
+	logStart    int64
+	layout      int32
+	imported    bool
+	holds       map[string]Hold
+	partitions  map[partitionKey]*partition
+	unreadable  map[string]error // by key
 }
 
 func (s *shard) reset() {
@@ -46,6 +60,14 @@ func (s *shard) reset() {
 	s.cursor, s.began, s.loaded, s.layout = Cursor{}, wallClock(), false, 0
 	s.partitions, s.unreadable = map[partitionKey]*partition{}, map[string]error{}
 	s.imported, s.holds = false, map[string]Hold{}
+	s.reached, s.endsChecked, s.storedEnd, s.binding = Cursor{}, false, 0, nil
+	s.loads++
+}
+
+func (s *shard) progress() (loaded, endsChecked bool, loads int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.loaded, s.endsChecked, s.loads
 }
 
 // wallClock goes on while the machine is suspended, as the cleaner does.
@@ -77,7 +99,7 @@ func (s *shard) append(ctx context.Context, events []event) (int64, error) {
 	for i, e := range events {
 		records[i] = e.record()
 	}
-	return s.log.Append(ctx, s.number, records)
+	return s.log.Append(ctx, s.topic, s.number, records)
 }
 
 func (s *shard) readTo(ctx context.Context, end int64) error {
@@ -86,10 +108,16 @@ func (s *shard) readTo(ctx context.Context, end int64) error {
 	}
 	defer s.reading.Release(1)
 	now := wallClock()
-	if now.Sub(s.began) > s.maxAge { // tombstones that we have not seen may be gone
-		s.reset()
+	var err error
+	if now.Sub(s.began) > s.maxAge {
+		// Tombstones that we have not seen may be gone. But first the cursor is used, as only it shows a lost tail.
+		if _, err = s.log.Read(ctx, s.topic, s.number, s.cursor); err == nil {
+			s.reset()
+		}
 	}
-	err := s.read(ctx, end)
+	if err == nil {
+		err = s.read(ctx, end)
+	}
 	if errors.Is(err, ErrLost) {
 		s.damaged = true
 		s.onLoss(err)
@@ -104,7 +132,18 @@ func (s *shard) readTo(ctx context.Context, end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.loaded, s.began = true, now
+	s.silence.Store(nil)
 	return nil
+}
+
+// withdraw withdraws the claims, for a loss that the cursor has not shown.
+func (s *shard) withdraw(ctx context.Context) error {
+	if err := s.reading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	s.damaged = true
+	s.reading.Release(1)
+	return s.sync(ctx)
 }
 
 // read makes at least one request, as only that shows a loss.
@@ -120,7 +159,7 @@ func (s *shard) read(ctx context.Context, end int64) error {
 			return fmt.Errorf("shard %d serves nothing after offset %d, though it ends at %d", s.number, s.cursor.Offset, end)
 		}
 		s.mu.Lock()
-		s.logStart = page.Start
+		s.logStart, s.reached = page.Start, page.Next
 		for _, r := range page.Records {
 			s.apply(r)
 		}
@@ -167,7 +206,7 @@ func (s *shard) apply(r Record) {
 	delete(s.unreadable, string(r.Key))
 	e, err := decode(r)
 	if err != nil {
-		if r.Value != nil {
+		if r.Value != nil && !errors.Is(err, errIgnorable) {
 			s.unreadable[string(r.Key)] = fmt.Errorf("the record with the key %.40x in shard %d of %s cannot be read: %w; upgrade tierd to the version that wrote it",
 				r.Key, s.number, TopicName, err)
 		}
@@ -178,6 +217,9 @@ func (s *shard) apply(r Record) {
 		s.layout = e.shards
 	case importKind:
 		s.imported = !e.tombstone
+	case bindingKind:
+		s.binding = e.binding
+		s.claimsSince.Store(cmp.Or(e.binding, &binding{}).since)
 	case holdKind, replyKind:
 		s.applyHold(e)
 	default:
@@ -202,7 +244,7 @@ func (s *shard) applyEvent(e event) {
 	}
 	p.history.Store(nil)
 	switch e.kind {
-	case logStartKind, gapKind:
+	case logStartKind, gapKind, epochKind:
 		p.applyMark(e)
 	case claimKind:
 		p.claim = unlessTombstone(e)
@@ -210,6 +252,9 @@ func (s *shard) applyEvent(e event) {
 		p.deletion = unlessTombstone(e)
 	default:
 		p.apply(e)
+	}
+	if e.kind == finishKind && !e.tombstone {
+		p.finishedAt = s.reached.Offset
 	}
 	if p.claim == nil && p.deletion == nil && len(p.entries)+len(p.marks) == 0 {
 		delete(s.partitions, keyOf(id))

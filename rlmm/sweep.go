@@ -1,8 +1,12 @@
 package rlmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tierd/tierd/segment"
@@ -15,20 +19,51 @@ const (
 	starterPatience = time.Hour
 	// strayPatience is how long a record whose start record is gone is kept.
 	strayPatience = time.Minute
+	// A segment that could not be removed rests for longer, the longer it has been so.
+	minRest, maxRest = 10 * time.Second, time.Hour
+	// maxFailures bounds the requests of one batch to a store that deletes nothing.
+	maxFailures = 20
+	// keptLife is how long it is believed that a restore still copies from a topic.
+	keptLife = 10 * time.Second
 )
 
 // A sweeper removes the objects of garbage, and then its records.
 type sweeper struct {
 	*Manager
 	strays map[segment.ID]time.Time // when each was first seen
+	stuck  map[segment.ID]stuck     // those whose objects could not be removed
+
+	kept     map[segment.UUID]bool // the topics that restores copy from
+	keptRead time.Time
+}
+
+type stuck struct {
+	since, tried time.Time
+	err          error
+}
+
+// resting reports whether it is too early to try again. An object under a lock may stay for years.
+func (s stuck) resting() bool {
+	return time.Since(s.tried) < min(max(s.tried.Sub(s.since)/4, minRest), maxRest)
+}
+
+func newSweeper(m *Manager) *sweeper {
+	return &sweeper{Manager: m, strays: map[segment.ID]time.Time{}, stuck: map[segment.ID]stuck{}}
 }
 
 // A plan is one batch of a sweep.
 type plan struct {
-	objects    []segment.Metadata
+	segments   []garbage
 	notes      []segment.Partition
+	tombstones []event // of records that stand for no segment's objects
+}
+
+type garbage struct {
+	segment.Metadata
 	tombstones []event
 }
+
+func (p *plan) touchesBucket() bool { return len(p.segments)+len(p.notes) > 0 }
 
 // tombstones forget e. The start record goes first: the segment exists only
 // while that does, so no prefix of these can bring an older state back.
@@ -38,15 +73,28 @@ func (p *partition) tombstones(e *entry) (events []event) {
 			events = append(events, tombstone(k, segment.ID{Partition: p.id, UUID: e.uuid}))
 		}
 	}
+	if e.unexplained {
+		events = append(events, tombstone(unexplainedKind, segment.ID{Partition: p.id, UUID: e.uuid}))
+	}
 	return events
 }
 
 func (w *sweeper) sweep(ctx context.Context) (failure error) {
 	seen := w.strays
 	w.strays = map[segment.ID]time.Time{}
+	if time.Since(w.keptRead) > keptLife {
+		w.kept = nil
+	}
 	for _, s := range w.usableShards(true) {
 		if err := w.sweepShard(ctx, s, seen); err != nil && !errors.Is(err, errLoading) {
 			failure = err
+		}
+	}
+	// One that is still there has been tried again by now, so the others are gone, or another broker's.
+	maps.DeleteFunc(w.stuck, func(_ segment.ID, s stuck) bool { return time.Since(s.tried) > 2*maxRest })
+	for _, s := range w.stuck {
+		if s.resting() {
+			return cmp.Or(failure, s.err)
 		}
 	}
 	return failure
@@ -54,80 +102,120 @@ func (w *sweeper) sweep(ctx context.Context) (failure error) {
 
 func (w *sweeper) sweepShard(ctx context.Context, s *shard, seen map[segment.ID]time.Time) error {
 	for {
-		var next plan
-		err := s.view(func() error {
-			for _, p := range s.partitions {
-				w.planPartition(&next, p, seen)
-			}
-			return nil
-		})
-		if err != nil || len(next.tombstones) == 0 {
-			return err
-		}
-		if len(next.objects) > 0 {
-			if err := w.opts.Bucket.Delete(ctx, next.objects...); err != nil {
+		next, err := w.plan(s, seen)
+		if err == nil && next.touchesBucket() && w.opts.Bucket != nil {
+			var lives map[segment.UUID]*Life
+			if lives, err = w.BeforeDelete(ctx); err != nil {
 				return err
 			}
+			w.kept, w.keptRead = KeptSources(lives), time.Now()
+			if s.topic != w.Life() {
+				return errLoading // The plan is from a metadata topic that has been lost since.
+			}
+			next, err = w.plan(s, seen)
 		}
+		if err != nil || (len(next.tombstones) == 0 && !next.touchesBucket()) {
+			return err
+		}
+		removed, failure := w.remove(ctx, next.segments)
 		if len(next.notes) > 0 && w.opts.Bucket != nil {
 			if err := w.opts.Bucket.DeleteNotes(ctx, next.notes...); err != nil {
+				failure, next.notes = err, nil
+			}
+		}
+		for _, p := range next.notes {
+			id := segment.ID{Partition: p}
+			removed = append(removed, tombstone(claimKind, id), tombstone(deletionKind, id))
+		}
+		for batch := range slices.Chunk(append(removed, next.tombstones...), maxEvents) {
+			if err := s.write(ctx, batch...); err != nil {
 				return err
 			}
 		}
-		if err := s.write(ctx, next.tombstones...); err != nil {
-			return err
+		if failure != nil {
+			return failure
 		}
 	}
 }
 
+// remove returns the tombstones of the segments whose objects are gone. If they do
+// not go together, it tries them singly, so that one locked object keeps only its own.
+func (w *sweeper) remove(ctx context.Context, all []garbage) (tombstones []event, failure error) {
+	segments := make([]segment.Metadata, len(all))
+	for i, g := range all {
+		segments[i] = g.Metadata
+	}
+	together := len(all) > 1 && w.opts.Bucket.Delete(ctx, segments...) == nil
+	var failures int
+	for _, g := range all {
+		if failures == maxFailures {
+			break
+		}
+		var err error
+		if !together {
+			err = w.opts.Bucket.Delete(ctx, g.Metadata)
+		}
+		if err == nil {
+			delete(w.stuck, g.ID)
+			tombstones = append(tombstones, g.tombstones...)
+			continue
+		}
+		w.stuck[g.ID] = stuck{since: cmp.Or(w.stuck[g.ID].since, time.Now()), tried: time.Now(), err: err}
+		failure = err
+		failures++
+	}
+	return tombstones, failure
+}
+
+func (w *sweeper) plan(s *shard, seen map[segment.ID]time.Time) (next plan, err error) {
+	err = s.view(func() error {
+		for _, p := range s.partitions {
+			if !w.kept[p.id.TopicID] {
+				w.planPartition(&next, p, seen)
+			}
+		}
+		return nil
+	})
+	return next, err
+}
+
 func (w *sweeper) planPartition(next *plan, p *partition, seen map[segment.ID]time.Time) {
-	add := func(e *entry) bool {
-		if len(next.objects) >= sweepBatch || len(next.tombstones) >= maxEvents-int(kindCount) {
-			return false
+	for _, mark := range p.spentMarks() {
+		mark.tombstone = true
+		next.tombstones = append(next.tombstones, mark)
+	}
+	for e := range p.sweepable() {
+		if len(next.segments) >= sweepBatch {
+			return
 		}
 		switch id := (segment.ID{Partition: p.id, UUID: e.uuid}); {
 		case !e.has(startKind):
-			if w.strays[id] = seen[id]; seen[id].IsZero() {
-				w.strays[id] = time.Now()
+			w.strays[id] = cmp.Or(seen[id], time.Now())
+			if time.Since(w.strays[id]) >= strayPatience {
+				next.tombstones = append(next.tombstones, p.tombstones(e)...)
 			}
-			if time.Since(w.strays[id]) < strayPatience {
-				return true
-			}
-		case w.opts.Bucket != nil && w.due(p, e):
+		case w.opts.Bucket != nil && w.due(p, e) && !w.stuck[id].resting():
 			m := p.metadata(e)
 			if e.finished() {
 				m.State = segment.CopyFinished // it has no open upload to look for
 			}
-			next.objects = append(next.objects, m)
-		default:
-			return true
-		}
-		next.tombstones = append(next.tombstones, p.tombstones(e)...)
-		return true
-	}
-	for _, mark := range p.spentMarks() {
-		if len(next.tombstones) < maxEvents/2 {
-			mark.tombstone = true
-			next.tombstones = append(next.tombstones, mark)
+			next.segments = append(next.segments, garbage{m, p.tombstones(e)})
+		case e.voidAbandon(): // It would come first, should the finish ever be written again.
+			next.tombstones = append(next.tombstones, tombstone(abandonKind, id))
 		}
 	}
-	if p.deletion == nil {
-		for e := range p.pending {
-			if !add(e) {
-				return
-			}
-		}
-		return
-	}
-	for _, e := range p.entries {
-		if !add(e) {
-			return
-		}
-	}
-	if id := (segment.ID{Partition: p.id}); len(p.entries)+len(p.marks) == 0 && len(next.tombstones) < maxEvents-2 && w.pastGrace(p.deletion.meta.EventTime) {
+	nothingLeft := p.deletion != nil && len(p.entries)+len(p.marks) == 0
+	if nothingLeft && time.Now().After(w.keptUntil(&entry{}, p.deletion.meta.EventTime)) {
 		next.notes = append(next.notes, p.id)
-		next.tombstones = append(next.tombstones, tombstone(claimKind, id), tombstone(deletionKind, id))
 	}
+}
+
+// sweepable yields the entries that may be garbage.
+func (p *partition) sweepable() iter.Seq[*entry] {
+	if p.deletion != nil {
+		return maps.Values(p.entries)
+	}
+	return maps.Keys(p.pending)
 }
 
 // due reports whether e is garbage whose time has come.
@@ -139,15 +227,11 @@ func (m *Manager) due(p *partition, e *entry) bool {
 		}
 		since = p.deletion.meta.EventTime
 	}
-	switch {
-	case e.abandoned:
+	if e.abandoned {
 		return true
-	case e.open():
-		return time.Since(time.UnixMilli(since)) >= starterPatience
 	}
-	return m.pastGrace(since)
-}
-
-func (m *Manager) pastGrace(since int64) bool {
-	return m.opts.DeleteGrace == 0 || time.Since(time.UnixMilli(since)) >= m.opts.DeleteGrace
+	if e.open() && time.Since(time.UnixMilli(since)) < starterPatience {
+		return false
+	}
+	return !time.Now().Before(m.keptUntil(e, since))
 }

@@ -33,7 +33,7 @@ func (k kafkas) record(s fake.Segment, states ...segment.State) {
 		} else {
 			v = kbin.AppendInt64(kbin.AppendInt32(v, 7), 2)
 		}
-		_, err := k.topic.Append(k.ctx(), 0, []rlmm.Record{{Value: append(v, 0, byte(state), 0)}})
+		_, err := k.topic.Append(k.ctx(), k.topic.ID(), 0, []rlmm.Record{{Value: append(v, 0, byte(state), 0)}})
 		must(k, err)
 	}
 }
@@ -52,7 +52,7 @@ func (k kafkas) importAll() error {
 	}
 	copies, err := m.Copies(orders)
 	if err == nil {
-		err = m.Adopt(k.ctx(), orders, copies, -1)
+		err = m.Adopt(k.ctx(), orders, rlmm.Adoption{Segments: copies})
 	}
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func TestFollowsKafkasTopicUntilTheImport(t *testing.T) {
 		}
 		time.Sleep(2 * time.Hour)
 		w.holds(4)
-		w.keeps(1) // the layout
+		w.keeps(basics - 1) // It has no claim.
 
 		// Cut off at each write in turn, it shows all or nothing.
 		for cut := 0; ; cut++ {
@@ -145,10 +145,10 @@ func TestAHeldTopicIsServedOnlyOnceAdopted(t *testing.T) {
 		}
 		s := d.segment(7, 7)
 		s.State = segment.CopyFinished
-		must(w, command.Adopt(w.ctx(), orders, []segment.Metadata{s.Metadata}, -1))
+		must(w, command.Adopt(w.ctx(), orders, rlmm.Adoption{Segments: []segment.Metadata{s.Metadata}}))
 		d.expect(7)
 		must(w, command.SetHold(w.ctx(), orders.Topic, nil))
-		w.keeps(4) // the layout, the claim and the segment
+		w.keeps(basics + 2)
 	})
 }
 
@@ -158,7 +158,7 @@ func TestADeletedTopicIsNotedForItsGrace(t *testing.T) {
 		must(w, w.bucket.WriteNote(w.ctx(), orders, rsm.Note{Partitions: 4}))
 		w.log.SetGone(orders.TopicID, true)
 		time.Sleep(30 * time.Minute)
-		if n, err := w.bucket.ReadNote(w.ctx(), orders); err != nil || n.Deleted.IsZero() || n.Partitions != 4 || len(w.store.Objects()) != 4 {
+		if n, err := w.bucket.ReadNote(w.ctx(), orders); err != nil || n.Deleted.IsZero() || n.Partitions != 4 || len(w.store.TopicObjects()) != 4 {
 			t.Errorf("the note is %+v: %v", n, err)
 		}
 		time.Sleep(time.Hour)

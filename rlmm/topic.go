@@ -65,6 +65,17 @@ func (t *Topic) describe(ctx context.Context, name string) (kmsg.MetadataRespons
 	return resp.Topics[0], kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 }
 
+// ClusterID implements [Log].
+func (t *Topic) ClusterID(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	cluster, err := t.liveBrokers(ctx)
+	if err != nil {
+		return "", fmt.Errorf("ask for the cluster's id: %w", err)
+	}
+	return *cmp.Or(cluster.ClusterID, new("")), nil
+}
+
 // liveBrokers asks too. kadm's BrokerMetadata answers from a cache of any age.
 func (t *Topic) liveBrokers(ctx context.Context) (*kmsg.MetadataResponse, error) {
 	return (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}).RequestWith(ctx, t.client)

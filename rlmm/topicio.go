@@ -110,12 +110,11 @@ func listOffset(ctx context.Context, l leader, shard int32, which int64) (int64,
 
 // Read implements [Log].
 func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (page Page, err error) {
+	var leaderEpoch int32
 	err = t.atLeader(ctx, shard, func(ctx context.Context, l leader) (err error) {
+		leaderEpoch = l.epoch
 		if l.topic != topic {
-			if now, err := t.describe(ctx, t.name); err != nil || now.TopicID == topic {
-				return cmp.Or(err, error(kerr.UnknownTopicID)) // only our cache was old
-			}
-			return fmt.Errorf("%w: it was deleted, and has been created again", ErrLost)
+			return t.otherID(ctx, topic)
 		}
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = shard, from.Offset, pageBytes
@@ -132,7 +131,19 @@ func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from 
 		page, err = fetch(ctx, l, p)
 		return err
 	})
+	if errors.Is(err, kerr.UnknownLeaderEpoch) && leaderEpoch < from.Epoch {
+		// No broker has heard of our epoch for a whole timeout, so the cluster has been set back, as from a snapshot.
+		err = fmt.Errorf("%w: shard %d has gone back from leader epoch %d", ErrLost, shard, from.Epoch)
+	}
 	return page, t.explain("read", err)
+}
+
+// otherID returns the error for a leader that has another id for the topic.
+func (t *Topic) otherID(ctx context.Context, topic segment.UUID) error {
+	if now, err := t.describe(ctx, t.name); err != nil || now.TopicID == topic {
+		return cmp.Or(err, error(kerr.UnknownTopicID)) // Only our cache was old.
+	}
+	return fmt.Errorf("%w: it was deleted, and has been created again", ErrLost)
 }
 
 func fetch(ctx context.Context, l leader, p kmsg.FetchRequestTopicPartition) (Page, error) {
@@ -168,11 +179,14 @@ var decompressor = kgo.DefaultDecompressor()
 
 // Append implements [Log]. It sends the records again only after an answer
 // that says that they were not written.
-func (t *Topic) Append(ctx context.Context, shard int32, records []Record) (int64, error) {
+func (t *Topic) Append(ctx context.Context, topic segment.UUID, shard int32, records []Record) (int64, error) {
 	var end int64
 	var unsure error
 	batch := encodeBatch(records)
 	err := t.atLeader(ctx, shard, func(ctx context.Context, l leader) error {
+		if l.topic != topic {
+			return t.otherID(ctx, topic)
+		}
 		req := kmsg.NewPtrProduceRequest()
 		req.Acks, req.TimeoutMillis = -1, int32(callTimeout.Milliseconds())
 		req.Topics = []kmsg.ProduceRequestTopic{{

@@ -22,7 +22,7 @@ func (s *Source) GatherAborted(m segment.Metadata) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("gather the aborted transactions of %s: %w; %s", m.ID, err, samePaths)
 	}
-	s.aborted = index
+	s.aborted, s.gathered = index, true
 	return len(index) > 0, nil
 }
 

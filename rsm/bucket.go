@@ -27,6 +27,8 @@ const (
 type Options struct {
 	// Prefix is put before every key as it is.
 	Prefix string
+	// Location names the store, such as by its endpoint and bucket. A copy of the store has another.
+	Location string
 	// MaskPrefix keeps it out of errors and names.
 	MaskPrefix bool
 	// ChunkSize is the unit of compression and encryption in new segments. The default is 4 MiB.
@@ -48,12 +50,13 @@ type Options struct {
 
 // A Bucket reads and writes segments. It is safe for concurrent use.
 type Bucket struct {
-	store   Store
-	prefix  string
-	chunk   int64
-	buffers *buffers
-	indexes *semaphore.Weighted // bytes of index files in memory
-	limiter *rate.Limiter
+	store    Store
+	prefix   string
+	location string
+	chunk    int64
+	buffers  *buffers
+	indexes  *semaphore.Weighted // bytes of index files in memory
+	limiter  *rate.Limiter
 
 	mask        bool
 	custom      CustomFields
@@ -77,7 +80,7 @@ func New(store Store, o Options) (*Bucket, error) {
 		return nil, fmt.Errorf("key pair %q: use the id of one of the pairs, with no colon", o.KeyPair)
 	}
 	return &Bucket{
-		store: store, prefix: o.Prefix, chunk: chunk,
+		store: store, prefix: o.Prefix, location: o.Location, chunk: chunk,
 		buffers: newBuffers(part, max(2, uploadMemory/part)),
 		indexes: semaphore.NewWeighted(indexMemory),
 		limiter: newLimiter(o.UploadRate),

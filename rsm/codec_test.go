@@ -146,7 +146,7 @@ func TestTheGoldenRestoredSegment(t *testing.T) {
 	source, err := bucket.Open(t.Context(), sample(t))
 	must(t, err)
 	to.ID.Partition.Topic, to.EndOffset = "restored", 100
-	must(t, bucket.Clone(t.Context(), source, to, 7_000, [5][]byte{segment.LeaderEpochs: []byte("0\n1\n0 0\n")}, "cluster"))
+	must(t, bucket.Clone(t.Context(), source, to, rsm.Restored{End: 7_000, Indexes: [5][]byte{segment.LeaderEpochs: []byte("0\n1\n0 0\n")}, ClusterID: "cluster"}))
 	written := store.Objects()
 	maps.DeleteFunc(written, func(key string, _ []byte) bool { return !strings.HasPrefix(key, "restored-") })
 	if *update {

@@ -11,7 +11,7 @@ import (
 )
 
 // CustomFields select the custom metadata that Aiven's plugin can leave in the
-// broker's records, for other tools to read. tierd itself needs none.
+// broker's records, for other tools to read. tierd itself reads only the prefix.
 type CustomFields uint8
 
 // The fields. A bit's number is its tag.
@@ -37,4 +37,18 @@ func (b *Bucket) customMetadata(m segment.Metadata, size int64) []byte {
 		}
 	}
 	return data
+}
+
+// recordedPrefix returns the field ObjectPrefix, if custom has it.
+func recordedPrefix(custom []byte) (prefix string, ok bool) {
+	r := kbin.Reader{Src: custom}
+	for fields := r.Uvarint(); fields > 0 && r.Ok(); fields-- {
+		tag := r.Uvarint()
+		value := kbin.Reader{Src: r.Span(int(r.Uvarint()))}
+		if tag == uint32(bits.TrailingZeros8(uint8(ObjectPrefix))) {
+			prefix = value.CompactString()
+			return prefix, r.Ok() && value.Ok()
+		}
+	}
+	return "", false
 }

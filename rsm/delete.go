@@ -19,11 +19,13 @@ func (b *Bucket) Delete(ctx context.Context, segments ...segment.Metadata) error
 	g, gctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallelAborts)
 	for _, m := range segments {
-		stem := b.stem(m)
-		manifests, rest = append(manifests, stem+manifestSuffix), append(rest, stem+logSuffix, stem+indexesSuffix)
+		for _, stem := range b.stems(m) {
+			manifests = append(manifests, stem+manifestSuffix)
+			rest = append(rest, stem+logSuffix, stem+indexesSuffix)
+		}
 		if m.State != segment.CopyFinished {
 			// By exact key: MinIO lists no uploads for a shorter prefix.
-			g.Go(func() error { return b.store.Abort(gctx, stem+logSuffix) })
+			g.Go(func() error { return b.store.Abort(gctx, b.stem(m)+logSuffix) })
 		}
 	}
 	err := g.Wait()

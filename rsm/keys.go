@@ -31,12 +31,25 @@ func (b *Bucket) stem(m segment.Metadata) string {
 	return fmt.Sprintf("%s%020d-%s", b.folder(m.ID.Partition), m.StartOffset, m.ID.UUID)
 }
 
+// stems returns where m's objects may be. Aiven's plugin can record the prefix that a
+// segment was written under. That comes first, and then ours: they may have been moved.
+func (b *Bucket) stems(m segment.Metadata) []string {
+	stem := b.stem(m)
+	if prefix, ok := recordedPrefix(m.Custom); ok && prefix != b.prefix {
+		return []string{prefix + strings.TrimPrefix(stem, b.prefix), stem}
+	}
+	return []string{stem}
+}
+
 // shown is a key as logs and reports may show it.
 func (b *Bucket) shown(key string) string {
-	if b.mask {
-		return "<prefix>/" + strings.TrimPrefix(key, b.prefix)
+	if !b.mask {
+		return key
 	}
-	return key
+	if rest, ok := strings.CutPrefix(key, b.prefix); ok {
+		return "<prefix>/" + rest
+	}
+	return "<earlier prefix>/" + path.Base(key)
 }
 
 // Name is the key of m's objects, less the suffix, for a person.

@@ -79,7 +79,7 @@ func (b *Bucket) Walk(ctx context.Context, p segment.Partition, from int64) iter
 				yield(Listed{}, fmt.Errorf("list %s: %w", b.shown(folder), err))
 				return
 			}
-			if !ours || suffix != logSuffix && suffix != indexesSuffix && suffix != manifestSuffix {
+			if !ours || !isSuffix(suffix) {
 				continue
 			}
 			if last = o.Key; l == nil || l.ID != m.ID || l.StartOffset != m.StartOffset {
@@ -110,6 +110,33 @@ func (l *Listed) add(suffix string, o Object) {
 	}
 }
 
+// Look returns m as a listing shows it now.
+func (b *Bucket) Look(ctx context.Context, m segment.Metadata) (Listed, error) {
+	l := Listed{ID: m.ID, StartOffset: m.StartOffset, Log: -1, Indexes: -1, Manifest: -1}
+	for _, stem := range b.stems(m) {
+		for o, err := range b.store.List(ctx, stem+".", "") {
+			if err != nil {
+				return l, fmt.Errorf("list %s: %w", b.shown(stem), err)
+			}
+			if suffix := strings.TrimPrefix(o.Key, stem); isSuffix(suffix) {
+				l.add(suffix, o)
+			}
+		}
+		if l.Manifest >= 0 {
+			break
+		}
+	}
+	return l, nil
+}
+
+// Has reports whether any object of m is there, and whether its manifest is.
+func (b *Bucket) Has(ctx context.Context, m segment.Metadata) (some, manifest bool, err error) {
+	l, err := b.Look(ctx, m)
+	return max(l.Log, l.Indexes, l.Manifest) >= 0, l.Manifest >= 0, err
+}
+
+func isSuffix(s string) bool { return s == logSuffix || s == indexesSuffix || s == manifestSuffix }
+
 // Segments yields the id of each segment of p that has a manifest, in no
 // order, or ends with an error. Unlike Walk, it works on any store.
 func (b *Bucket) Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error] {
@@ -136,7 +163,7 @@ func (b *Bucket) Uploads(ctx context.Context) iter.Seq2[Listed, error] {
 				return
 			}
 			m, suffix, ok := b.parseKey(o.Key)
-			if ok && suffix == logSuffix && !yield(Listed{m.ID, m.StartOffset, -1, -1, -1, o.Modified}, nil) {
+			if ok && isSuffix(suffix) && !yield(Listed{m.ID, m.StartOffset, -1, -1, -1, o.Modified}, nil) {
 				return
 			}
 		}

@@ -41,9 +41,20 @@ type Manifest struct {
 	// Restored says that the batches carry another topic's leader epochs. They
 	// must be served with the segment's own.
 	Restored bool
+	// Open holds the transactions that are open at the end of a restored segment,
+	// whose producer snapshot is empty. It is nil if they are not known.
+	Open *[]segment.Open
+	// EpochStarts has that of the segment's first leader epoch, if that begins with it.
+	EpochStarts []segment.EpochStart
 
 	json   *manifestJSON
 	layout layout
+}
+
+// WrittenFor reports whether the manifest names the partition in whose folder it lies.
+func (m Manifest) WrittenFor(p segment.Partition) bool {
+	named := m.json.Segment.ID.Partition
+	return named.TopicID == p.TopicID && named.Name.Partition == p.Index
 }
 
 // manifestJSON is the stored manifest; docs/formats.md describes it. Aiven's
@@ -97,14 +108,16 @@ type segmentJSON struct {
 }
 
 type extras struct {
-	Version      int                `json:"version"`
-	ClusterID    string             `json:"clusterId,omitempty"`
-	MinTimestamp int64              `json:"minTimestampMs"`
-	BlockSize    int64              `json:"blockSize"`   // 0 if the log has no checksums
-	BlockCRCs    []byte             `json:"blockCrc32c"` // 4 bytes each, big-endian
-	IndexCRCs    [indexCount]uint32 `json:"indexCrc32c"`
-	RestoredEnd  *int64             `json:"restoredEnd,omitempty"`
-	Seal         string             `json:"manifestCrc32c"` // last, so that it ends the object
+	Version       int                `json:"version"`
+	ClusterID     string             `json:"clusterId,omitempty"`
+	MinTimestamp  int64              `json:"minTimestampMs"`
+	BlockSize     int64              `json:"blockSize"`   // 0 if the log has no checksums
+	BlockCRCs     []byte             `json:"blockCrc32c"` // 4 bytes each, big-endian
+	IndexCRCs     [indexCount]uint32 `json:"indexCrc32c"`
+	RestoredEnd   *int64             `json:"restoredEnd,omitempty"`
+	Open          *[]segment.Open    `json:"openTransactions,omitempty"`
+	PreviousEpoch *int32             `json:"previousEpoch,omitempty"`
+	Seal          string             `json:"manifestCrc32c"` // last, so that it ends the object
 }
 
 var manifestSeal = newSeal("manifestCrc32c", "}}}")
@@ -177,6 +190,10 @@ func (j *manifestJSON) manifest(id segment.ID) Manifest {
 	if x := s.Extras; x != nil {
 		m.MinTimestamp, m.ClusterID, m.Checksummed, m.KnowsAborted = x.MinTimestamp, x.ClusterID, x.BlockSize != 0, true
 		m.End, m.Restored = *cmp.Or(x.RestoredEnd, &size), x.RestoredEnd != nil
+		m.Open = x.Open
+		if x.PreviousEpoch != nil {
+			m.EpochStarts = []segment.EpochStart{{Epoch: segment.EpochAt(m.Epochs, m.StartOffset), Start: m.StartOffset, Previous: *x.PreviousEpoch}}
+		}
 	}
 	return m
 }

@@ -27,6 +27,10 @@ type Note struct {
 	LogStart   int64             `json:"logStartOffset"`
 	Gaps       [][2]int64        `json:"gaps,omitempty"` // the first and last offsets of what was lost before its copy
 	Deleted    time.Time         `json:"deleted,omitzero"`
+	// Life is that of the cluster that wrote the note, or zero if it did not say.
+	Life segment.UUID `json:"life,omitzero"`
+	// EpochStarts are those of the leader's log.
+	EpochStarts []segment.EpochStart `json:"epochStarts,omitempty"`
 }
 
 type noteJSON struct {
@@ -78,8 +82,8 @@ func (b *Bucket) Noted(ctx context.Context, p segment.Partition) (bool, error) {
 	return n != nil, err
 }
 
-// NoteDeleted adds to the note of p that its topic was deleted.
-func (b *Bucket) NoteDeleted(ctx context.Context, p segment.Partition, at time.Time) error {
+// NoteDeleted adds to the note of p that its topic was deleted, in the given life of its cluster.
+func (b *Bucket) NoteDeleted(ctx context.Context, p segment.Partition, life segment.UUID, at time.Time) error {
 	n, err := b.ReadNote(ctx, p)
 	if err != nil {
 		return err
@@ -87,7 +91,7 @@ func (b *Bucket) NoteDeleted(ctx context.Context, p segment.Partition, at time.T
 	if n == nil {
 		n = &Note{}
 	}
-	n.Deleted = at.UTC().Truncate(time.Second)
+	n.Life, n.Deleted = life, at.UTC().Truncate(time.Second)
 	return b.WriteNote(ctx, p, *n)
 }
 

@@ -16,17 +16,20 @@ import (
 type Segment struct {
 	Manifest
 	bucket  *Bucket
+	stem    string // where it was found
 	codec   codec
 	indexes [indexCount][]byte
 }
 
 // Describe reads only the manifest of the segment id, which starts at the offset start.
 func (b *Bucket) Describe(ctx context.Context, id segment.ID, start int64) (Manifest, error) {
-	return repeat(ctx, func() (Manifest, error) { return b.describe(ctx, id, start) })
+	return repeat(ctx, func() (Manifest, error) {
+		return b.describe(ctx, b.stem(segment.Metadata{ID: id, StartOffset: start}), id, start)
+	})
 }
 
-func (b *Bucket) describe(ctx context.Context, id segment.ID, start int64) (m Manifest, err error) {
-	key := b.stem(segment.Metadata{ID: id, StartOffset: start}) + manifestSuffix
+func (b *Bucket) describe(ctx context.Context, stem string, id segment.ID, start int64) (m Manifest, err error) {
+	key := stem + manifestSuffix
 	data, err := b.get(ctx, key, maxManifestSize)
 	if err == nil {
 		m, err = b.parseManifest(data, id, start)
@@ -37,16 +40,22 @@ func (b *Bucket) describe(ctx context.Context, id segment.ID, start int64) (m Ma
 // Open reads the manifest and the indexes of m, side by side. A lost object
 // matches [ErrNoObject], a damaged one [segment.ErrCorrupt], and a key that is
 // missing or wrong [ErrNoKey].
-func (b *Bucket) Open(ctx context.Context, m segment.Metadata) (*Segment, error) {
-	return repeat(ctx, func() (*Segment, error) { return b.open(ctx, m) })
+func (b *Bucket) Open(ctx context.Context, m segment.Metadata) (s *Segment, err error) {
+	for _, stem := range b.stems(m) {
+		s, err = repeat(ctx, func() (*Segment, error) { return b.open(ctx, stem, m) })
+		if !errors.Is(err, ErrNoObject) {
+			break
+		}
+	}
+	return s, err
 }
 
-func (b *Bucket) open(ctx context.Context, m segment.Metadata) (_ *Segment, err error) {
-	stem, s := b.stem(m), &Segment{bucket: b}
+func (b *Bucket) open(ctx context.Context, stem string, m segment.Metadata) (_ *Segment, err error) {
+	s := &Segment{bucket: b, stem: stem}
 	var all []byte
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
-		if s.Manifest, err = b.describe(ctx, m.ID, m.StartOffset); err != nil {
+		if s.Manifest, err = b.describe(ctx, stem, m.ID, m.StartOffset); err != nil {
 			return err
 		}
 		if s.EndOffset != m.EndOffset || s.Size != m.Size {
@@ -91,7 +100,7 @@ func (b *Bucket) get(ctx context.Context, key string, limit int64) ([]byte, erro
 }
 
 // LogKey names the object that holds the segment's records, for a person.
-func (s *Segment) LogKey() string { return s.bucket.shown(s.bucket.stem(s.Metadata) + logSuffix) }
+func (s *Segment) LogKey() string { return s.bucket.shown(s.stem + logSuffix) }
 
 // Memory is about how many bytes s holds.
 func (s *Segment) Memory() int64 {

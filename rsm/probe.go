@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -22,6 +23,9 @@ func (b *Bucket) Probe(ctx context.Context, name string) error {
 	content := []byte(rand.Text())
 	if err := b.put(ctx, key, nil); err != nil {
 		return err
+	}
+	if err := b.checkListed(ctx, key); err != nil {
+		return errors.Join(err, b.store.Delete(ctx, []string{key}))
 	}
 	if err := b.store.Abort(ctx, key); err != nil {
 		return fmt.Errorf("abort uploads of %s: %w", b.shown(key), err)
@@ -46,4 +50,20 @@ func (b *Bucket) Probe(ctx context.Context, name string) error {
 		return fmt.Errorf("delete %s: %w", b.shown(key), err)
 	}
 	return nil
+}
+
+// errUnlisted matters because an empty listing is taken for an empty store.
+var errUnlisted = errors.New("the store took the object, and does not list it; " +
+	`use a key.prefix with no leading "/" and no "//", on a store whose listings show each write at once`)
+
+func (b *Bucket) checkListed(ctx context.Context, key string) error {
+	for o, err := range b.store.List(ctx, key, "") {
+		if err != nil {
+			return fmt.Errorf("list: %w", err)
+		}
+		if o.Key == key {
+			return nil
+		}
+	}
+	return fmt.Errorf("list %s: %w", b.shown(key), errUnlisted)
 }

@@ -27,7 +27,7 @@ func (s *Segment) ReadLog(ctx context.Context, first, end int, use func(block []
 	}
 	for failures := 1; first < end; failures++ {
 		next := first
-		body, err := s.bucket.getBlocks(ctx, s.Metadata, s.StoredSize, first, end)
+		body, err := s.bucket.getBlocks(ctx, s.stem, s.StoredSize, first, end)
 		if err == nil {
 			next, err = s.readBlocks(body, first, end, use)
 			_ = body.Close() // only read
@@ -46,7 +46,8 @@ func (s *Segment) ReadLog(ctx context.Context, first, end int, use func(block []
 // It saves a round trip, as it makes its request before it waits for opened.
 // It fails if the segment turns out to be transformed.
 func (b *Bucket) ReadLogEarly(ctx context.Context, m segment.Metadata, opened func() (*Segment, error), first, end int, use func(block []byte) error) error {
-	body, failed := b.getBlocks(ctx, m, m.Size, first, end)
+	stem := b.stems(m)[0]
+	body, failed := b.getBlocks(ctx, stem, m.Size, first, end)
 	if failed == nil {
 		defer body.Close()
 	}
@@ -64,9 +65,9 @@ func (b *Bucket) ReadLogEarly(ctx context.Context, m segment.Metadata, opened fu
 	return s.ReadLog(ctx, first, end, use)
 }
 
-func (b *Bucket) getBlocks(ctx context.Context, m segment.Metadata, size int64, first, end int) (io.ReadCloser, error) {
+func (b *Bucket) getBlocks(ctx context.Context, stem string, size int64, first, end int) (io.ReadCloser, error) {
 	from := int64(first) * BlockSize
-	body, err := b.store.Get(ctx, b.stem(m)+logSuffix, from, min(int64(end)*BlockSize, size)-from)
+	body, err := b.store.Get(ctx, stem+logSuffix, from, min(int64(end)*BlockSize, size)-from)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
 	}

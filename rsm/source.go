@@ -19,7 +19,8 @@ type Source struct {
 	// ClusterID is recorded in the manifest, if it is known.
 	ClusterID string
 
-	aborted []byte // if set, it stands for the transaction index
+	aborted  []byte // if set, it stands for the transaction index
+	gathered bool   // GatherAborted has run
 }
 
 const samePaths = "tierd must see the broker's log directories at the same paths, as a user who may read them"

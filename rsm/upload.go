@@ -26,6 +26,11 @@ func (b *Bucket) upload(ctx context.Context, m segment.Metadata, src Source) (in
 	if err := m.Validate(); err != nil {
 		return 0, err
 	}
+	if !src.gathered { // The manifest will say that the transaction index is complete.
+		if _, err := src.GatherAborted(m); err != nil {
+			return 0, err
+		}
+	}
 	f, err := openSource(m, src)
 	if err != nil {
 		return 0, err
@@ -40,7 +45,7 @@ func (b *Bucket) upload(ctx context.Context, m segment.Metadata, src Source) (in
 		return 0, err
 	}
 
-	stem, x := b.stem(m), extras{ClusterID: src.ClusterID, BlockSize: BlockSize}
+	stem, x := b.stem(m), extras{ClusterID: src.ClusterID, BlockSize: BlockSize, PreviousEpoch: previousEpoch(m, src.LeaderEpochs)}
 	file := &checkedFile{file: f.log, left: m.Size, checker: segment.NewChecker(m, 0)}
 	log := &storedLog{source: file, most: m.Size, crcs: []byte{}}
 	var chunkSizes []int64
@@ -80,5 +85,32 @@ func (b *Bucket) upload(ctx context.Context, m segment.Metadata, src Source) (in
 	if err != nil {
 		return 0, err
 	}
-	return log.size + int64(indexesSize+len(manifest)), b.put(ctx, stem+manifestSuffix, manifest)
+	if err := b.put(ctx, stem+manifestSuffix, manifest); err != nil {
+		return 0, err
+	}
+	written := Listed{Log: log.size, Indexes: int64(indexesSize), Manifest: int64(len(manifest))}
+	return written.Bytes(), b.checkStored(ctx, m, written)
+}
+
+// checkStored asks the store for what it has just taken: the local copy goes on this word.
+func (b *Bucket) checkStored(ctx context.Context, m segment.Metadata, written Listed) error {
+	l, err := b.Look(ctx, m)
+	if err != nil {
+		return err
+	}
+	if l.Log != written.Log || l.Indexes != written.Indexes || l.Manifest != written.Manifest {
+		return fmt.Errorf("the store took the objects of %s, and does not list them at their sizes; run `tierd doctor`", b.Name(m))
+	}
+	return nil
+}
+
+// previousEpoch returns the leader epoch of the record before m, if m begins a new one.
+func previousEpoch(m segment.Metadata, checkpoint []byte) *int32 {
+	epochs, _ := segment.ParseCheckpoint(checkpoint) // With none, it stays unknown.
+	for _, s := range segment.StartsOf(epochs) {
+		if s.Start == m.StartOffset && s.Epoch == segment.EpochAt(m.Epochs, m.StartOffset) {
+			return &s.Previous
+		}
+	}
+	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 )
 
 // A State is a step in the life of a copy. The numbers are Kafka's.
@@ -17,12 +16,6 @@ const (
 	DeleteStarted
 	DeleteFinished
 )
-
-// An Epoch is a leader epoch and its first offset in a segment.
-type Epoch struct {
-	Epoch int32
-	Start int64
-}
 
 // Metadata describes a copy, as Kafka's RemoteLogSegmentMetadata does.
 type Metadata struct {
@@ -73,15 +66,4 @@ const (
 
 func (i Index) String() string {
 	return [...]string{"offset index", "time index", "producer snapshot", "leader epoch checkpoint", "transaction index"}[i]
-}
-
-// EpochAt returns the leader epoch of offset, given rising epochs, or -1 if
-// they start after it.
-func EpochAt(epochs []Epoch, offset int64) int32 {
-	for _, e := range slices.Backward(epochs) {
-		if e.Start <= offset {
-			return e.Epoch
-		}
-	}
-	return -1
 }

@@ -35,8 +35,8 @@ func (a Aborted) AppendTo(index []byte) []byte {
 
 // An Open is a transaction that has no marker yet.
 type Open struct {
-	Producer int64
-	First    int64
+	Producer int64 `json:"producerId"`
+	First    int64 `json:"firstOffset"`
 }
 
 // OpenIn returns the transactions that a producer snapshot says are open. After

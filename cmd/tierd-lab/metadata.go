@@ -131,7 +131,7 @@ func (m metadataBench) churnOfKafkas(ctx context.Context) error {
 func (m metadataBench) churn(ctx context.Context) error {
 	manager, err := m.load(ctx)
 	if err == nil {
-		err = manager.Adopt(ctx, madeUp(0), segmentsOf(madeUp(0), 0, survivors), 0)
+		err = manager.Adopt(ctx, madeUp(0), rlmm.Adoption{Segments: segmentsOf(madeUp(0), 0, survivors)})
 	}
 	if err == nil {
 		err = m.measureStart(ctx, config.MetadataClass, rlmm.TopicName, 0, quietStart, quietBytes)
@@ -141,7 +141,7 @@ func (m metadataBench) churn(ctx context.Context) error {
 	}
 	gone := segmentsOf(madeUp(1), 0, m.count/5)
 	if err == nil {
-		err = manager.Adopt(ctx, madeUp(1), gone, 0)
+		err = manager.Adopt(ctx, madeUp(1), rlmm.Adoption{Segments: gone})
 	}
 	for _, state := range []segment.State{segment.DeleteStarted, segment.DeleteFinished} {
 		updates := make([]rlmm.Update, len(gone))
@@ -149,7 +149,7 @@ func (m metadataBench) churn(ctx context.Context) error {
 			updates[i] = rlmm.Update{Segment: gone[i].ID.UUID, State: state}
 		}
 		if err == nil {
-			err = manager.Delete(ctx, madeUp(1), updates...)
+			_, err = manager.Delete(ctx, madeUp(1), rlmm.Explained, updates...)
 		}
 	}
 	// The cleaner takes only closed segments, and only a write closes one.
@@ -175,10 +175,10 @@ func (m metadataBench) large(ctx context.Context) error {
 	const big, small = 2, 3
 	manager, err := m.load(ctx)
 	if err == nil {
-		err = manager.Adopt(ctx, madeUp(big), segmentsOf(madeUp(big), 0, m.count/10), 0)
+		err = manager.Adopt(ctx, madeUp(big), rlmm.Adoption{Segments: segmentsOf(madeUp(big), 0, m.count/10)})
 	}
 	for i := int32(small); i < small+900 && err == nil; i++ {
-		err = manager.Adopt(ctx, madeUp(i), segmentsOf(madeUp(i), 0, m.count/1000), 0)
+		err = manager.Adopt(ctx, madeUp(i), rlmm.Adoption{Segments: segmentsOf(madeUp(i), 0, m.count/1000)})
 	}
 	if err != nil {
 		return err

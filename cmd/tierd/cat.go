@@ -54,7 +54,7 @@ The exit status is 1 if records that were asked for are missing.`,
 			found = errFound
 		}
 		for _, p := range t.Partitions {
-			if count == 0 || partition >= 0 && p.Index != partition {
+			if count == 0 || p.Stray || partition >= 0 && p.Index != partition {
 				continue
 			} else if p.NoteError != nil {
 				q.Notice(p.NoteError)

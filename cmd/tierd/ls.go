@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,10 @@ func lsCommand() *cobra.Command {
 		Short: "List the topics, partitions or segments in the bucket",
 		Long: `List the topics in the bucket, a topic's partitions, or a partition's segments,
 with offsets, times, stored bytes and monthly cost. It needs only the bucket.
-The times of a partition are those of its first and last segments.`,
+The times of a partition are those of its first and last segments.
+
+EXPIRED counts the segments before the log start that are still stored. Readers
+no longer see them, and ` + "`tierd restore --include-expired`" + ` brings them back.`,
 		Example: `  tierd ls --config server.properties
   tierd ls orders --partition 0 --config server.properties
   tierd ls orders --if retention.ms=200d --config server.properties`,
@@ -76,12 +80,16 @@ func (l lister) print(s catalog.Stock, what any) {
 	if s.Cost > 0 && s.Cost < 0.01 {
 		cost = "<$0.01"
 	}
+	var expired string
+	if s.ExpiredSegments > 0 {
+		expired = fmt.Sprintf("%d seg, %s", s.ExpiredSegments, human.Bytes(s.ExpiredBytes))
+	}
 	l.out.object(s)
-	l.out.row(name, s.TopicID, what, s.Segments, human.Bytes(s.Bytes), offsets, human.Time(s.From), human.Time(s.To), cost)
+	l.out.row(name, s.TopicID, what, s.Segments, human.Bytes(s.Bytes), offsets, human.Time(s.From), human.Time(s.To), cost, cmp.Or(expired, "-"))
 }
 
 func (l lister) columns(what string) {
-	l.out.columns("TOPIC", "ID", what, "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "PER MONTH")
+	l.out.columns("TOPIC", "ID", what, "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "PER MONTH", "EXPIRED")
 }
 
 func (l lister) measure(ctx context.Context, topics []catalog.Topic, byPartition bool) error {
@@ -124,13 +132,16 @@ func (l lister) segments(ctx context.Context, topics []catalog.Topic, partition 
 		if err := checkPartition(t, partition); err != nil && len(topics) == 1 {
 			return err
 		}
-		for m, err := range catalog.Manifests(ctx, l.Bucket, t.Partition(partition).Partition, -1) {
+		for m, err := range catalog.Manifests(ctx, l.Bucket, t.Partition(partition).Partition) {
 			if err != nil {
 				return err
 			}
 			s := t.Stock()
 			s.Index, s.Segment, s.Segments, s.Bytes = &partition, m.ID.UUID, 1, m.StoredSize+m.IndexesSize
-			s.Add(catalog.Span(m))
+			s.Add(catalog.Span(m.Metadata, m.MinTimestamp))
+			if m.EndOffset < t.Partition(partition).LogStart() {
+				s.ExpiredSegments, s.ExpiredBytes = 1, s.Bytes
+			}
 			l.print(s, s.Segment)
 		}
 	}

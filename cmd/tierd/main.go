@@ -50,7 +50,7 @@ func main() {
 	root.PersistentFlags().String("config", "", "the broker's server.properties `file`")
 	_ = root.MarkPersistentFlagFilename("config", "properties") // the flag exists
 	root.AddCommand(serveCommand(), offloadCommand(), replicaCommand(), doctorCommand(), statusCommand(), lsCommand(), catCommand(),
-		verifyCommand(), gcCommand(), restoreCommand(), importCommand(), pluginCommand(), versionCommand())
+		verifyCommand(), gcCommand(), restoreCommand(), importCommand(), bindCommand(), pluginCommand(), versionCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)

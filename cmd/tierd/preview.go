@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/site"
@@ -41,7 +40,7 @@ func preview(ctx context.Context, s *site.Site, out *report, name, id string, on
 	}
 	var committed map[string]map[int32]int64
 	if err = s.Reach(ctx); err == nil && s.Cluster.Topics[t.Name].ID == t.ID {
-		committed, err = admin.Committed(ctx, s.Client, t.Name)
+		committed, err = s.Admin.Committed(ctx, t.Name)
 	}
 	if err != nil {
 		warn("consumer groups were not checked: " + err.Error())

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -51,6 +52,8 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		if printPlan(out, plan); plan.State == restore.Done {
 			out.say("%s has been restored already.", plan.To)
 			return nil
+		} else if plan.OnlyExpired() {
+			return failure{errors.New("the plan restores no record, as all that are stored lie before the log start; add --include-expired to bring them back")}
 		} else if !apply {
 			out.say("Nothing was changed. --apply carries this out.")
 			return nil
@@ -66,6 +69,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 	flags.StringVar(&r.To, "to", "", "the new topic's `name`; the default is the old one")
 	flags.StringVar(&r.TopicID, "topic-id", "", topicIDHelp)
 	flags.StringVar(&until, "until", "", "stop before the first batch with a record after this `time`; UTC unless it has a zone")
+	flags.BoolVar(&r.IncludeExpired, "include-expired", false, "also restore the records before the log start that are still stored")
 	flags.Int64Var(&r.Skip, "skip-offsets", 0, "leave this `number` of offsets unused, so that those of the lost tail are not used again")
 	flags.IntVar(&r.Replicas, "replicas", 0, "the replication `factor`; the default is the source's, as far as there are brokers")
 	flags.StringToStringVar(&r.Settings, "set", nil, "a `key=value` of the new topic, in place of the source's")

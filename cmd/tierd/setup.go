@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/site"
 )
 
@@ -29,7 +30,7 @@ func onSite(cmd *cobra.Command, run func(ctx context.Context, s *site.Site, out 
 		if err != nil {
 			return err
 		}
-		s, err := site.Open(cmd.Context(), config.ParseServer(settings))
+		s, err := site.Open(cmd.Context(), env.Network{}, config.ParseServer(settings))
 		if err != nil {
 			return err
 		}
@@ -55,7 +56,7 @@ func completeTopic(cmd *cobra.Command, args []string, _ string) (names []string,
 	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 	defer cancel()
 	if settings, err := readSettings(cmd); err == nil && len(args) == 0 {
-		if s, err := site.Open(ctx, config.ParseServer(settings)); err == nil {
+		if s, err := site.Open(ctx, env.Network{}, config.ParseServer(settings)); err == nil {
 			partitions, _ := s.Bucket.Partitions(ctx, "") // a failure offers nothing
 			for _, p := range partitions {
 				names = append(names, p.Topic)

@@ -30,7 +30,7 @@ since when and why, and how long the disk will last.
 
 It looks at the broker's files, the metadata and the store, and not at the
 daemon, so run it on the broker's machine. The exit status is 1 if a partition
-is stuck or the store fails.`,
+is stuck, or the store fails or is not this cluster's.`,
 		Example: "  tierd status --config /etc/kafka/server.properties --watch",
 		Args:    cobra.NoArgs,
 	}, func(ctx context.Context, s *site.Site, out *report, _ []string) error {
@@ -74,7 +74,10 @@ func takeSurvey(ctx context.Context, s *site.Site) (survey.Report, error) {
 	if err != nil {
 		return survey.Report{}, err
 	}
-	return survey.Surveyor{Broker: s.Storage.BrokerID, Offload: s.Offload, Client: s.Client, Metadata: s.Metadata, KafkasManager: s.KafkasManager()}.Take(ctx, store)
+	if store == nil && !s.KafkasManager() {
+		store = s.StoreRefusal(ctx)
+	}
+	return survey.Surveyor{Broker: s.Storage.BrokerID, Offload: s.Offload, Admin: s.Admin, Metadata: s.Metadata, KafkasManager: s.KafkasManager()}.Take(ctx, store)
 }
 
 // printStatus prints nothing if the survey failed.
@@ -111,6 +114,9 @@ func printStatus(out *report, r survey.Report, failure error) (found error) {
 	if r.StoreError != "" {
 		out.say("The store fails: %s", r.StoreError)
 		found = errFound
+	}
+	for _, u := range r.Unexplained {
+		out.say("%s", u)
 	}
 	for _, d := range r.Disks {
 		if d.FullIn != nil {

@@ -1,21 +1,50 @@
-// Package admin asks a cluster what it looks like. No answer is cached.
+// Package admin asks a cluster what it looks like, and changes its topics. No answer is cached.
 package admin
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/tierd/tierd/rlm"
 	"github.com/tierd/tierd/segment"
 )
+
+// AnyBroker stands for whichever broker can answer: for a partition, its leader.
+const AnyBroker = -1
+
+// A Client is all that tierd asks of the brokers, apart from its own topic.
+// [Kafka] is the real one. Kafka's error codes match those of package kerr.
+type Client interface {
+	// Describe returns the cluster with all the topics that we may see.
+	Describe(ctx context.Context) (Cluster, error)
+	// Topic returns the topic of p as a broker knows it: by its name, or if p has none, by its id.
+	Topic(ctx context.Context, broker int32, p segment.Partition) (Topic, error)
+	// TopicSettings returns them by name. Those that could not be read have their Err set.
+	TopicSettings(ctx context.Context, broker int32, topics ...string) (map[string]Settings, error)
+	// BrokerSettings asks the broker itself.
+	BrokerSettings(ctx context.Context, broker int32) (Settings, error)
+	// Offsets returns an answer for each partition, in their order.
+	Offsets(ctx context.Context, q Query, partitions ...segment.Partition) []Offset
+	// EndOfEpoch returns the leader's last epoch that is not after epoch, and the
+	// offset after it. That is negative if the leader has not reached epoch.
+	EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error)
+	// Committed returns the offsets of a topic that each group has committed, by partition.
+	Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error)
+
+	// DeleteRecords raises the leader's log start, and does not wait for its followers.
+	DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error
+	// ValidateTopic says whether the cluster would create such a topic.
+	ValidateTopic(ctx context.Context, name string, partitions, replicas int, settings map[string]string) error
+	// CreateTopic gives each partition one replica, on the broker at its number.
+	CreateTopic(ctx context.Context, name string, brokers []int32, settings map[string]string) (segment.UUID, error)
+	// DeleteTopic goes by the id, so it cannot hit a later topic of the same name.
+	DeleteTopic(ctx context.Context, id segment.UUID) error
+	// Reassign begins to move partitions, by their number, to the given replicas.
+	Reassign(ctx context.Context, topic string, replicas map[int32][]int32) error
+	// AlterTopic changes the given settings, and leaves the others.
+	AlterTopic(ctx context.Context, topic string, settings map[string]string) error
+}
 
 // A Cluster is what one broker knows of it.
 type Cluster struct {
@@ -24,7 +53,18 @@ type Cluster struct {
 	Topics  map[string]Topic
 }
 
-// A Topic exists.
+// Has reports whether the topic of p exists, under its id.
+func (c Cluster) Has(p segment.Partition) bool {
+	t, ok := c.Topics[p.Topic]
+	return ok && t.ID == p.TopicID
+}
+
+// Live reports whether a broker is registered and not fenced.
+func (c Cluster) Live(broker int32) bool {
+	return slices.ContainsFunc(c.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == broker })
+}
+
+// A Topic is one that exists.
 type Topic struct {
 	Name       string
 	ID         segment.UUID
@@ -36,108 +76,28 @@ func (t Topic) Partition(index int32) segment.Partition {
 	return segment.Partition{TopicID: t.ID, Topic: t.Name, Index: index}
 }
 
-// Describe returns the cluster with all the topics that we may see.
-func Describe(ctx context.Context, client *kgo.Client) (Cluster, error) {
-	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client)
-	if err != nil {
-		return Cluster{}, fmt.Errorf("ask the broker for its topics: %w", err)
-	}
-	c := Cluster{ID: *cmp.Or(resp.ClusterID, new("")), Brokers: resp.Brokers, Topics: map[string]Topic{}}
-	slices.SortFunc(c.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	for _, t := range resp.Topics {
-		if t.Topic != nil && len(t.Partitions) > 0 {
-			slices.SortFunc(t.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
-			c.Topics[*t.Topic] = Topic{*t.Topic, t.TopicID, t.Partitions}
-		}
-	}
-	return c, nil
+// A Place is a point of a partition's log that a leader can be asked for.
+type Place int
+
+// The places.
+const (
+	LogStart   Place = iota
+	LocalStart       // of the leader's disk; only for a broker with tiered storage on
+	LastStable
+	LogEnd
+)
+
+// A Query asks a broker for one place in each of some logs.
+type Query struct {
+	Broker int32
+	Place  Place
+	// LeaderEpoch, if set, makes the query fail unless the broker leads in that epoch.
+	LeaderEpoch *int32
 }
 
-// Has reports whether the topic of p exists, under its id.
-func (c Cluster) Has(p segment.Partition) bool {
-	t, ok := c.Topics[p.Topic]
-	return ok && t.ID == p.TopicID
-}
-
-// Live reports whether a broker is.
-func (c Cluster) Live(broker int32) bool {
-	return slices.ContainsFunc(c.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == broker })
-}
-
-// Settings are those of a topic or a broker.
-type Settings struct{ kadm.ResourceConfig }
-
-// Get returns the value in force.
-func (s Settings) Get(key string) string {
-	if i := slices.IndexFunc(s.Configs, func(c kadm.Config) bool { return c.Key == key }); i >= 0 {
-		return s.Configs[i].MaybeValue()
-	}
-	return ""
-}
-
-// Own returns those that a topic sets itself.
-func (s Settings) Own() map[string]string {
-	own := map[string]string{}
-	for _, c := range s.Configs {
-		if c.Source == kmsg.ConfigSourceDynamicTopicConfig {
-			own[c.Key] = c.MaybeValue()
-		}
-	}
-	return own
-}
-
-// Tiered reports whether a topic asks to be tiered in the given mode.
-func (s Settings) Tiered(offload bool) bool {
-	if offload {
-		return rlm.Tiered(s.ResourceConfig)
-	}
-	return s.Get("remote.storage.enable") == "true"
-}
-
-// TopicSettings returns them by name. One that could not be read has its Err set.
-func TopicSettings(ctx context.Context, client *kgo.Client, topics ...string) (map[string]Settings, error) {
-	configs, err := kadm.NewClient(client).DescribeTopicConfigs(ctx, topics...)
-	if err != nil {
-		return nil, fmt.Errorf("read the topics' settings: %w", err)
-	}
-	settings := map[string]Settings{}
-	for _, c := range configs {
-		settings[c.Name] = Settings{c}
-	}
-	return settings, nil
-}
-
-// BrokerSettings asks the broker itself.
-func BrokerSettings(ctx context.Context, client *kgo.Client, broker int32) (s Settings, err error) {
-	configs, err := kadm.NewClient(client).DescribeBrokerConfigs(ctx, broker)
-	for _, c := range configs {
-		s, err = Settings{c}, cmp.Or(err, c.Err)
-	}
-	if err != nil {
-		return s, fmt.Errorf("read the settings of broker %d: %w", broker, err)
-	}
-	return s, nil
-}
-
-// LogDirs returns those of a broker with these settings.
-func (s Settings) LogDirs() []string {
-	return strings.FieldsFunc(strings.ReplaceAll(cmp.Or(s.Get("log.dirs"), s.Get("log.dir")), ", ", ","), func(r rune) bool { return r == ',' })
-}
-
-// Committed returns the offsets of a topic that each group has committed, by partition.
-func Committed(ctx context.Context, client *kgo.Client, topic string) (map[string]map[int32]int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	adm := kadm.NewClient(client)
-	groups, err := adm.ListGroups(ctx)
-	committed := map[string]map[int32]int64{}
-	for group, answer := range adm.FetchManyOffsets(ctx, groups.Groups()...) {
-		if committed[group] = map[int32]int64{}; groups[group].ProtocolType != "share" {
-			err = cmp.Or(err, answer.Err)
-		}
-		for index, o := range answer.Fetched[topic] {
-			committed[group][index] = o.At
-		}
-	}
-	return committed, err
+// An Offset is one answer to a [Query].
+type Offset struct {
+	Offset int64
+	Epoch  int32 // -1 if the leader does not know it
+	Err    error
 }

@@ -17,25 +17,6 @@ import (
 
 const collectBatch = 1000
 
-// A verdict is why a segment's objects go or stay.
-type verdict struct {
-	garbage bool
-	reason  string
-}
-
-var (
-	inUse        = verdict{}
-	deletedTopic = verdict{true, "deleted topic"}
-	expired      = verdict{true, "deleted segment"}
-	failedCopy   = verdict{true, "failed copy"}
-	named        = verdict{true, "named with --topic-id"}
-	young        = verdict{false, "too young"}
-	inGrace      = verdict{false, "within delete.grace.ms"}
-	inFlight     = verdict{false, "its broker may still finish it"}
-	foreign      = verdict{false, "another cluster's"}
-	unknown      = verdict{false, "unknown to the metadata, and perhaps the only copy"}
-)
-
 // A Heap is the segments of one topic that go, or stay, for one reason. It is one line of `tierd gc --json`.
 type Heap struct {
 	Topic    string       `json:"topic"`
@@ -53,14 +34,22 @@ type Collector struct {
 	Metadata *rlmm.Manager // loaded
 	Cluster  admin.Cluster
 	// Named are the topic ids whose unknown objects go too.
-	Named     []segment.UUID
+	Named []segment.UUID
+	// DeadLives are other lives whose clusters the user says are gone. NoLife says the same of the writers that left no heartbeat.
+	DeadLives []segment.UUID
+	NoLife    bool
+	// EndGrace are the names or ids of the topics whose deletes wait for no grace.
+	EndGrace  []string
 	OlderThan time.Duration
 	Grace     time.Duration
 	Apply     bool
 
-	heaps     map[Heap]*Heap
-	summaries map[segment.Partition]rlmm.Summary
-	holds     map[string]rlmm.Hold
+	heaps       map[Heap]*Heap
+	summaries   map[segment.Partition]rlmm.Summary
+	holds       map[string]rlmm.Hold
+	unexplained map[segment.UUID]time.Time // of the partition at hand
+	life        segment.UUID               // ours; zero if the cluster has no metadata topic
+	lives       map[segment.UUID]*rlmm.Life
 }
 
 // Collect returns what it has found, and with Apply removed, also with an error.
@@ -77,6 +66,9 @@ func (c *Collector) Collect(ctx context.Context) (heaps []Heap, err error) {
 }
 
 func (c *Collector) collect(ctx context.Context) error {
+	if err := c.Metadata.CheckStore(ctx); err != nil && !errors.Is(err, rlmm.ErrNoTopic) {
+		return err
+	}
 	topics, err := catalog.Topics(ctx, c.Bucket, "")
 	if err != nil {
 		return err
@@ -89,19 +81,34 @@ func (c *Collector) collect(ctx context.Context) error {
 		uploads[l.ID.Partition] = append(uploads[l.ID.Partition], l)
 	}
 	for _, t := range topics {
+		o, err := c.originOf(ctx, t)
+		if err != nil {
+			return err
+		}
 		for _, p := range t.Partitions {
-			if err := c.partition(ctx, p, uploads[p.Partition]); err != nil {
+			if err := c.partition(ctx, p, o, uploads[p.Partition]); err != nil {
 				return err
 			}
 			delete(uploads, p.Partition)
 		}
 	}
 	for p, open := range uploads {
-		if err := c.partition(ctx, catalog.Partition{Partition: p}, open); err != nil {
+		if err := c.partition(ctx, catalog.Partition{Partition: p}, origin{}, open); err != nil {
 			return err
 		}
 	}
-	return nil
+	return c.removeDeadLives(ctx)
+}
+
+// readLives fails if the store is not the one that the metadata describes.
+func (c *Collector) readLives(ctx context.Context) (err error) {
+	c.life = c.Metadata.Life()
+	if c.life == (segment.UUID{}) {
+		c.lives, err = rlmm.ReadLives(ctx, c.Bucket)
+	} else {
+		c.lives, err = c.Metadata.BeforeDelete(ctx)
+	}
+	return err
 }
 
 func (c *Collector) copies(p segment.Partition) (map[segment.UUID]segment.Metadata, error) {
@@ -113,7 +120,7 @@ func (c *Collector) copies(p segment.Partition) (map[segment.UUID]segment.Metada
 	return copies, err
 }
 
-func (c *Collector) partition(ctx context.Context, p catalog.Partition, uploads []rsm.Listed) error {
+func (c *Collector) partition(ctx context.Context, p catalog.Partition, o origin, uploads []rsm.Listed) error {
 	copies, err := c.copies(p.Partition)
 	if err != nil {
 		return err
@@ -125,71 +132,101 @@ func (c *Collector) partition(ctx context.Context, p catalog.Partition, uploads 
 	var suspects []rsm.Listed
 	var kept bool
 	flush := func() error {
-		all, err := c.settle(ctx, p, suspects, open)
+		all, err := c.settle(ctx, p, o, suspects, open)
 		suspects, kept = nil, kept || !all
 		return err
 	}
-	unlisted := maps.Clone(open)
+	exists, unlisted := c.Cluster.Has(p.Partition), maps.Clone(open)
 	for l, err := range c.Bucket.Walk(ctx, p.Partition, 0) {
 		if err == nil && len(suspects) == collectBatch {
 			err = flush()
 		}
-		if delete(unlisted, l.ID.UUID); err != nil {
+		if err != nil {
 			return err
-		} else if copies[l.ID.UUID].State != segment.CopyFinished || !c.Cluster.Has(p.Partition) {
+		}
+		delete(unlisted, l.ID.UUID)
+		if copies[l.ID.UUID].State != segment.CopyFinished || !exists {
 			suspects = append(suspects, l)
 		}
 	}
-	if suspects = slices.AppendSeq(suspects, maps.Values(unlisted)); len(suspects) == 0 && c.Cluster.Has(p.Partition) {
+	suspects = slices.AppendSeq(suspects, maps.Values(unlisted))
+	if len(suspects) == 0 && exists {
 		return nil
 	}
-	if err := flush(); err != nil || kept || !c.Apply || !c.judgeTopic(p).garbage {
+	if err := flush(); err != nil {
 		return err
+	}
+	if kept || !c.Apply || !c.judgeTopic(p, o).garbage || rlmm.KeptSources(c.lives)[p.TopicID] {
+		return nil
 	}
 	return c.Bucket.DeleteNotes(ctx, p.Partition)
 }
 
-// settle reports whether all of suspects are garbage. It reads the metadata
-// anew: a copy's first record is older than its objects, so none is missed.
-func (c *Collector) settle(ctx context.Context, p catalog.Partition, suspects []rsm.Listed, open map[segment.UUID]rsm.Listed) (all bool, err error) {
+// reload reads the metadata anew: a copy's first record is older than its objects, so none is missed.
+func (c *Collector) reload(ctx context.Context, p segment.Partition) (err error) {
 	if err := c.Metadata.Load(ctx); err != nil {
-		return false, err
+		return err
 	}
 	if c.holds, err = c.Metadata.Holds(ctx, false); err != nil && !errors.Is(err, rlmm.ErrNoTopic) {
-		return false, err
+		return err
 	}
 	if c.summaries, err = c.Metadata.Summaries(); err != nil {
+		return err
+	}
+	if c.unexplained, err = c.Metadata.Unexplained(p); err != nil {
+		return err
+	}
+	return c.readLives(ctx)
+}
+
+// settle removes those of suspects that are garbage, and reports whether all are.
+func (c *Collector) settle(ctx context.Context, p catalog.Partition, o origin, suspects []rsm.Listed, open map[segment.UUID]rsm.Listed) (all bool, err error) {
+	if err := c.reload(ctx, p.Partition); err != nil {
 		return false, err
 	}
 	copies, err := c.copies(p.Partition)
 	if err != nil {
 		return false, err
 	}
+	isSource := rlmm.KeptSources(c.lives)[p.TopicID]
 	var garbage []segment.Metadata
+	var explained []segment.UUID
 	for _, l := range suspects {
 		m, recorded := copies[l.ID.UUID]
-		v := c.judge(p, l, m, recorded)
-		if v == failedCopy && recorded && m.State == segment.CopyStarted && c.Apply {
-			if abandoned, err := c.Metadata.Abandon(ctx, l.ID); err != nil {
-				return false, err
-			} else if !abandoned {
-				v = inUse
-			}
-		}
+		v := c.judge(p, o, l, m, recorded)
 		upload, isOpen := open[l.ID.UUID]
-		if v.garbage && l.Manifest < 0 && isOpen && c.young(upload) && v != named {
+		switch {
+		case !v.garbage:
+		case isSource:
+			v = beingRead
+		case l.Manifest < 0 && isOpen && c.young(upload.Modified) && v != named:
 			v = young
-		}
-		if v.garbage {
-			state := segment.CopyFinished
-			if l.Manifest < 0 {
-				state = segment.CopyStarted // so that its upload is aborted, also where the store does not list it
+		case v == failedCopy && recorded && m.State == segment.CopyStarted:
+			abandoned, err := c.Metadata.Abandon(ctx, l.ID, c.Apply)
+			if err != nil {
+				return false, err
 			}
-			garbage = append(garbage, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: state})
+			if !abandoned {
+				v = maybeOnly
+			}
 		}
 		c.count(l, v, isOpen)
+		if !v.garbage {
+			continue
+		}
+		state := segment.CopyFinished
+		if l.Manifest < 0 || isOpen {
+			state = segment.CopyStarted // so that its upload is aborted, also where the store does not list it
+		}
+		garbage = append(garbage, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: state})
+		if _, waits := c.unexplained[l.ID.UUID]; waits {
+			explained = append(explained, l.ID.UUID)
+		}
 	}
 	if c.Apply && garbage != nil {
+		if err := c.Metadata.Explain(ctx, p.Partition, explained...); err != nil {
+			return false, err
+		}
 		err = c.Bucket.Delete(ctx, garbage...)
 	}
 	return len(garbage) == len(suspects), err
@@ -201,7 +238,10 @@ func (c *Collector) count(l rsm.Listed, v verdict, isOpen bool) {
 	}
 	key := Heap{Topic: l.ID.Partition.Topic, TopicID: l.ID.Partition.TopicID, Garbage: v.garbage, Reason: v.reason}
 	h := cmp.Or(c.heaps[key], new(key))
-	if c.heaps[key], h.Segments, h.Bytes = h, h.Segments+1, h.Bytes+l.Bytes(); isOpen {
+	c.heaps[key] = h
+	h.Segments++
+	h.Bytes += l.Bytes()
+	if isOpen {
 		h.Uploads++
 	}
 }

@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -50,7 +49,7 @@ func (e *endless) Get(_ context.Context, key string, _, _ int64) (io.ReadCloser,
 	return io.NopCloser(strings.NewReader(manifest)), err
 }
 
-// BenchmarkAMillionObjects reports the most live memory of what ls, cat and verify do with a listing.
+// BenchmarkAMillionObjects reports the most live memory of what ls and verify do with a listing.
 func BenchmarkAMillionObjects(b *testing.B) {
 	files, _ := filepath.Glob("../../rsm/testdata/aiven/plain-*/0/*.rsm-manifest")
 	manifest, _ := os.ReadFile(files[0])
@@ -59,12 +58,9 @@ func BenchmarkAMillionObjects(b *testing.B) {
 	p := catalog.Partition{Partition: segment.Partition{Topic: "t"}}
 	for b.Loop() {
 		stock, err := catalog.Measure(b.Context(), bucket, p)
-		for piece, failure := range catalog.Log(catalog.Manifests(b.Context(), bucket, p.Partition, 0), 0) {
-			stock.First, err = piece.Last+1, cmp.Or(err, failure)
-		}
 		v := Verifier{Bucket: bucket, Report: func(p Problem) { b.Fatal(p) }}
 		totals, failure := v.Verify(b.Context(), []catalog.Topic{{Partitions: []catalog.Partition{p}}}, nil)
-		if err != nil || failure != nil || totals.Segments != stock.Segments || stock.First != 303*stock.Segments {
+		if err != nil || failure != nil || totals.Segments != stock.Segments {
 			b.Fatal(stock, totals, err, failure)
 		}
 	}

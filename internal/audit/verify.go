@@ -63,7 +63,7 @@ type Verifier struct {
 
 type gap struct {
 	segment.Partition
-	rlmm.Range
+	segment.Range
 	seen time.Time
 }
 
@@ -127,44 +127,43 @@ func (v *Verifier) partition(ctx context.Context, p catalog.Partition) error {
 		return err
 	}
 	var suspects []Problem
-	var damaged []rlmm.Range
+	var damaged []segment.Range
 	seen, width := map[segment.UUID]bool{}, catalog.Width
 	if v.Deep {
 		width = parallelScans
 	}
-	manifests := func(yield func(*rsm.Manifest, error) bool) {
-		for c, err := range ordered.Map(ctx, v.Bucket.Walk(ctx, p.Partition, 0), width, func(ctx context.Context, l rsm.Listed) (checked, error) {
-			return v.check(ctx, l, finished)
-		}) {
-			if _, ok := finished[c.ID.UUID]; ok && (c.manifest != nil || c.problem != nil) {
-				seen[c.ID.UUID] = true
-			}
-			if c.problem != nil {
-				if v.report(p.Partition, *c.problem); c.manifest == nil {
-					damaged = append(damaged, rlmm.Range{First: c.problem.First, Last: c.problem.Last})
-				}
-			}
-			if c.manifest != nil {
-				v.totals.Segments, v.totals.Bytes = v.totals.Segments+1, v.totals.Bytes+c.Bytes()
-			}
-			if (c.manifest != nil || err != nil) && !yield(c.manifest, err) {
-				return
-			}
-		}
-	}
-	var holes []rlmm.Range
-	next := p.LogStart()
-	for piece, err := range catalog.Log(manifests, next) {
+	h := p.History()
+	for c, err := range ordered.Map(ctx, v.Bucket.Walk(ctx, p.Partition, 0), width, func(ctx context.Context, l rsm.Listed) (checked, error) {
+		return v.check(ctx, l, finished)
+	}) {
 		if err != nil {
 			return err
 		}
-		if hole := (rlmm.Range{First: next, Last: piece.First - 1}); hole.First <= hole.Last && (p.Note != nil || next > 0) {
-			holes = append(holes, hole)
+		if _, ok := finished[c.ID.UUID]; ok && (c.manifest != nil || c.problem != nil) {
+			seen[c.ID.UUID] = true
 		}
-		next = piece.Last + 1
+		if c.problem != nil {
+			v.report(p.Partition, *c.problem)
+		}
+		if c.manifest != nil {
+			v.totals.Segments++
+			v.totals.Bytes += c.Bytes()
+			h.Segments = append(h.Segments, c.manifest.Metadata)
+			h.EpochStarts = append(h.EpochStarts, c.manifest.EpochStarts...)
+		} else if c.problem != nil {
+			damaged = append(damaged, segment.Range{First: c.problem.First, Last: c.problem.Last})
+		}
 	}
 	for id, m := range finished {
-		if !seen[id] {
+		if seen[id] {
+			continue
+		}
+		// It may lie under an earlier key.prefix, which its metadata has recorded.
+		if _, elsewhere, err := v.Bucket.Has(ctx, m); err != nil {
+			return err
+		} else if elsewhere {
+			h.Segments = append(h.Segments, m)
+		} else {
 			suspects = append(suspects, Problem{Kind: "missing", First: m.StartOffset, Last: m.EndOffset, segment: id,
 				Detail: fmt.Sprintf("%s.rsm-manifest: %v, though the metadata has the segment", v.Bucket.Name(m), rsm.ErrNoObject)})
 		}
@@ -172,16 +171,18 @@ func (v *Verifier) partition(ctx context.Context, p catalog.Partition) error {
 	if err := v.confirmMissing(ctx, p.Partition, suspects, &damaged); err != nil {
 		return err
 	}
-	for _, hole := range holes {
-		if !slices.ContainsFunc(damaged, func(r rlmm.Range) bool { return r.First <= hole.First && hole.First <= max(r.First, r.Last) }) {
-			v.gaps = append(v.gaps, gap{p.Partition, hole, time.Now()})
+	slices.SortStableFunc(h.Segments, func(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) })
+	for _, span := range h.Log(h.Tip()) {
+		reported := slices.ContainsFunc(damaged, func(r segment.Range) bool { return r.First <= span.First && span.First <= max(r.First, r.Last) })
+		if span.Segment == nil && !reported {
+			v.gaps = append(v.gaps, gap{p.Partition, span.Range, time.Now()})
 		}
 	}
 	return nil
 }
 
 // confirmMissing drops those that retention, or the deletion of their topic, has removed meanwhile.
-func (v *Verifier) confirmMissing(ctx context.Context, p segment.Partition, suspects []Problem, damaged *[]rlmm.Range) error {
+func (v *Verifier) confirmMissing(ctx context.Context, p segment.Partition, suspects []Problem, damaged *[]segment.Range) error {
 	if len(suspects) == 0 {
 		return nil
 	}
@@ -197,7 +198,7 @@ func (v *Verifier) confirmMissing(ctx context.Context, p segment.Partition, susp
 	for _, problem := range suspects {
 		if _, ok := finished[problem.segment]; ok {
 			v.report(p, problem)
-			*damaged = append(*damaged, rlmm.Range{First: problem.First, Last: problem.Last})
+			*damaged = append(*damaged, segment.Range{First: problem.First, Last: problem.Last})
 		}
 	}
 	return nil
@@ -216,7 +217,7 @@ func (v *Verifier) confirmGaps(ctx context.Context) error {
 			return err
 		}
 		p, detail := catalog.Partition{Note: note}, "no segment holds them"
-		if (&rlmm.History{Gaps: p.Gaps()}).Lost(g.Range) {
+		if h := p.History(); h.Lost(g.Range) {
 			detail = "the broker dropped them before they were copied"
 		}
 		if g.Last >= p.LogStart() && (note == nil || note.Deleted.IsZero()) {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/ordered"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -32,6 +31,8 @@ type Partition struct {
 	Note *rsm.Note // nil if it has none
 	// NoteError is why a note that is there could not be read.
 	NoteError error
+	// Stray says that its folder only looks like a partition's, as one named by a date does.
+	Stray bool
 }
 
 // LogStart is 0 if the bucket does not say.
@@ -42,12 +43,16 @@ func (p Partition) LogStart() int64 {
 	return p.Note.LogStart
 }
 
-// Gaps are the losses that the bucket records.
-func (p Partition) Gaps() (gaps []rlmm.Range) {
-	for i := 0; p.Note != nil && i < len(p.Note.Gaps); i++ {
-		gaps = append(gaps, rlmm.Range{First: p.Note.Gaps[i][0], Last: p.Note.Gaps[i][1]})
+// History is what the note says, with no segments.
+func (p Partition) History() segment.History {
+	if p.Note == nil {
+		return segment.History{LogStart: -1}
 	}
-	return gaps
+	h := segment.History{LogStart: p.Note.LogStart, EpochStarts: slices.Clone(p.Note.EpochStarts)}
+	for _, gap := range p.Note.Gaps {
+		h.Gaps = append(h.Gaps, segment.Range{First: gap[0], Last: gap[1]})
+	}
+	return h
 }
 
 // Deleted is when the topic was, or zero if the bucket does not say so.
@@ -63,11 +68,45 @@ func (t Topic) Deleted() time.Time {
 // Count is how many partitions the topic has, as far as the bucket tells.
 func (t Topic) Count() (count int32) {
 	for _, p := range t.Partitions {
-		if count = max(count, p.Index+1); p.Note != nil {
+		if !p.Stray {
+			count = max(count, p.Index+1)
+		}
+	}
+	return max(count, t.notedCount())
+}
+
+func (t Topic) notedCount() (count int32) {
+	for _, p := range t.Partitions {
+		if p.Note != nil {
 			count = max(count, p.Note.Partitions)
 		}
 	}
 	return count
+}
+
+// markStrays believes a number beyond those that are noted or listed only if a manifest in its folder has it too.
+func (t Topic) markStrays(ctx context.Context, bucket *rsm.Bucket) error {
+	plausible := max(t.notedCount(), int32(len(t.Partitions)))
+	for i, p := range t.Partitions {
+		if p.Index < plausible {
+			continue
+		}
+		t.Partitions[i].Stray = true
+		for l, err := range listedFrom(ctx, bucket, p.Partition, 0) {
+			if err != nil {
+				return err
+			}
+			m, err := bucket.Describe(ctx, l.ID, l.StartOffset)
+			if err == nil && m.WrittenFor(p.Partition) {
+				t.Partitions[i].Stray = false
+				break
+			}
+			if err != nil && !errors.Is(err, segment.ErrCorrupt) && !errors.Is(err, rsm.ErrNoObject) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Partition returns an empty one if that has left nothing.
@@ -87,7 +126,7 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) (topics []Topi
 	for p, err := range ordered.Map(ctx, ordered.Of(slices.Values(ids)), Width, func(ctx context.Context, id segment.Partition) (*Partition, error) {
 		note, err := bucket.ReadNote(ctx, id)
 		if note != nil || errors.Is(err, segment.ErrCorrupt) {
-			return &Partition{id, note, err}, nil
+			return &Partition{Partition: id, Note: note, NoteError: err}, nil
 		} else if err != nil {
 			return nil, err
 		}
@@ -106,6 +145,11 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) (topics []Topi
 		}
 		last := &topics[len(topics)-1]
 		last.Partitions = append(last.Partitions, *p)
+	}
+	for _, t := range topics {
+		if err := t.markStrays(ctx, bucket); err != nil {
+			return nil, err
+		}
 	}
 	return topics, nil
 }

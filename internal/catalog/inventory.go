@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tierd/tierd/internal/human"
@@ -28,6 +29,10 @@ type Stock struct {
 	From  time.Time `json:"from,omitzero"`
 	To    time.Time `json:"to,omitzero"`
 
+	// Of those segments and bytes, these lie wholly before the log start: they are deleted, and still stored.
+	ExpiredSegments int64 `json:"expiredSegments,omitempty"`
+	ExpiredBytes    int64 `json:"expiredBytes,omitempty"`
+
 	Cost float64 `json:"monthlyCost"`
 }
 
@@ -39,6 +44,8 @@ func (t Topic) Stock() Stock {
 // Add counts other in.
 func (s *Stock) Add(other Stock) {
 	s.Segments, s.Bytes, s.Last = s.Segments+other.Segments, s.Bytes+other.Bytes, max(s.Last, other.Last)
+	s.ExpiredSegments += other.ExpiredSegments
+	s.ExpiredBytes += other.ExpiredBytes
 	if s.First < 0 || other.First >= 0 && other.First < s.First {
 		s.First = other.First
 	}
@@ -51,12 +58,12 @@ func (s *Stock) Add(other Stock) {
 }
 
 // Span returns the offsets and times of m. Another plugin's manifest has only the newest time.
-func Span(m *rsm.Manifest) Stock {
+func Span(m segment.Metadata, minTimestamp int64) Stock {
 	to := human.Stamp(m.MaxTimestamp)
-	return Stock{First: m.StartOffset, Last: m.EndOffset, From: cmp.Or(human.Stamp(m.MinTimestamp), to), To: to}
+	return Stock{First: m.StartOffset, Last: m.EndOffset, From: cmp.Or(human.Stamp(minTimestamp), to), To: to}
 }
 
-// Measure lists p, and reads the manifests of only its first and last segments.
+// Measure lists p, and reads the manifests of only the first and the last segment that readers see.
 func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error) {
 	s := Stock{First: -1, Last: -1}
 	var first, last *rsm.Listed
@@ -64,27 +71,45 @@ func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error
 		if err != nil {
 			return s, err
 		}
-		if s.Bytes += l.Bytes(); l.Manifest < 0 {
+		s.Bytes += l.Bytes()
+		if l.Manifest < 0 {
 			continue
 		}
-		if s.Segments, last = s.Segments+1, &l; first == nil || l.StartOffset <= p.LogStart() {
+		s.Segments++
+		last = &l
+		if first == nil {
+			first = &l
+		} else if l.StartOffset <= p.LogStart() {
+			if first.StartOffset < p.LogStart() {
+				s.addExpired(first)
+			}
 			first = &l
 		}
 	}
-	for _, l := range []*rsm.Listed{first, last} {
-		if l == nil {
-			break
-		}
-		span := Stock{First: l.StartOffset, Last: l.StartOffset}
+	if first == nil {
+		return s, nil
+	}
+	for _, l := range slices.Compact([]*rsm.Listed{first, last}) {
+		span := Stock{First: l.StartOffset, Last: max(l.StartOffset, p.LogStart())}
 		if m, err := bucket.Describe(ctx, l.ID, l.StartOffset); err == nil {
-			span = Span(&m)
+			span = Span(m.Metadata, m.MinTimestamp)
 		} else if !errors.Is(err, rsm.ErrNoObject) && !errors.Is(err, segment.ErrCorrupt) { // those are for verify
 			return s, err
 		}
+		if span.Last < p.LogStart() {
+			s.addExpired(l)
+			continue
+		}
+		span.First = max(span.First, p.LogStart())
 		s.Add(span)
 	}
-	if s.Segments > 0 {
-		s.First = min(max(s.First, p.LogStart()), s.Last)
+	if s.First > p.LogStart() && first.StartOffset < p.LogStart() { // The first has expired, and others lie between it and the last.
+		s.First = p.LogStart()
 	}
 	return s, nil
+}
+
+func (s *Stock) addExpired(l *rsm.Listed) {
+	s.ExpiredSegments++
+	s.ExpiredBytes += l.Bytes()
 }

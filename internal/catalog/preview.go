@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 // A Retention is a change to preview. A negative limit is none.
@@ -52,28 +54,27 @@ func ParseRetention(changes []string) (Retention, error) {
 // from the oldest on, and by size only while the rest still reach the limit.
 // It does not know the bytes that are only on the brokers, which count too.
 func (r Retention) Dropped(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error) {
-	dropped, left := Stock{First: -1, Last: -1}, int64(0)
-	if r.Bytes > 0 {
-		for m, err := range Manifests(ctx, bucket, p.Partition, 0) {
-			if err != nil {
-				return dropped, err
-			} else if m.EndOffset >= p.LogStart() {
-				left += m.Size
-			}
-		}
+	dropped := Stock{First: -1, Last: -1}
+	stored, err := Load(ctx, bucket, p, nil)
+	if err != nil {
+		return dropped, err
 	}
-	for m, err := range Manifests(ctx, bucket, p.Partition, 0) {
-		if err != nil {
-			return dropped, err
-		} else if m.EndOffset < p.LogStart() {
-			continue
-		}
+	h := stored.WithDamaged().History
+	segments := slices.Collect(segment.SegmentsOf(h.Log(h.Tip())))
+	var left int64
+	for _, m := range segments {
+		left += m.Size
+	}
+	for _, m := range segments {
 		left -= m.Size
-		if (r.Ms < 0 || time.Now().UnixMilli()-m.MaxTimestamp <= r.Ms) && (r.Bytes < 0 || max(left, 0) < r.Bytes) {
+		tooOld := r.Ms >= 0 && time.Now().UnixMilli()-m.MaxTimestamp > r.Ms
+		tooLarge := r.Bytes >= 0 && left >= r.Bytes
+		if !tooOld && !tooLarge {
 			break
 		}
-		s := Span(m)
-		s.Segments, s.Bytes = 1, m.StoredSize+m.IndexesSize
+		e := stored.Entries[m.ID.UUID]
+		s := Span(m, e.MinTimestamp)
+		s.Segments, s.Bytes = 1, e.Bytes
 		dropped.Add(s)
 	}
 	return dropped, nil

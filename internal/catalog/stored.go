@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/tierd/tierd/internal/ordered"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -20,58 +19,71 @@ type Entry struct {
 	MinTimestamp int64
 	Bytes        int64 // of its objects
 	KnowsAborted bool
+	EpochStarts  []segment.EpochStart
 	Damage       error // that a listing shows
 }
 
 // Stored is all of a partition, in memory. It never changes.
 type Stored struct {
-	Entries    map[segment.UUID]*Entry
-	Unreadable []error // manifests
-
-	// History has the entries that show no damage. Their newest lineage has Epoch at its End.
-	History rlmm.History
-	End     int64
-	Epoch   int32
+	Entries map[segment.UUID]*Entry
+	// Unreadable are the manifests that are, by start offset. They have only that, their id and their Damage.
+	Unreadable []*Entry
+	// History has the entries that show no damage.
+	History segment.History
 }
-
-// Chain is the log.
-func (s *Stored) Chain() []rlmm.Piece { return s.History.Chain(s.End, s.Epoch) }
 
 // Load reads the manifests of p that old, which may be nil, does not hold.
 func Load(ctx context.Context, bucket *rsm.Bucket, p Partition, old *Stored) (*Stored, error) {
-	s := &Stored{Entries: map[segment.UUID]*Entry{}, History: rlmm.History{LogStart: p.LogStart(), Gaps: p.Gaps()}, Epoch: -1}
-	for e, err := range ordered.Map(ctx, bucket.Walk(ctx, p.Partition, 0), Width, func(ctx context.Context, l rsm.Listed) (*Entry, error) {
-		if l.Manifest < 0 {
-			return nil, nil
-		}
-		if e := cmp.Or(old, &Stored{}).Entries[l.ID.UUID]; e != nil && e.Damage == nil && e.Bytes == l.Bytes() {
+	return load(ctx, bucket, p, 0, cmp.Or(old, &Stored{}))
+}
+
+// LoadFrom leaves out most segments that lie before offset. All later ones count, as a later one can undo an earlier.
+func LoadFrom(ctx context.Context, bucket *rsm.Bucket, p Partition, offset int64) (*Stored, error) {
+	return load(ctx, bucket, p, offset, &Stored{})
+}
+
+func load(ctx context.Context, bucket *rsm.Bucket, p Partition, offset int64, old *Stored) (*Stored, error) {
+	s := &Stored{Entries: map[segment.UUID]*Entry{}, History: p.History()}
+	for e, err := range ordered.Map(ctx, listedFrom(ctx, bucket, p.Partition, offset), Width, func(ctx context.Context, l rsm.Listed) (*Entry, error) {
+		if e := old.Entries[l.ID.UUID]; e != nil && e.Damage == nil && e.Bytes == l.Bytes() {
 			return e, nil
 		}
-		switch m, err := bucket.Describe(ctx, l.ID, l.StartOffset); {
-		case errors.Is(err, rsm.ErrNoObject):
-			return nil, nil
-		case errors.Is(err, segment.ErrCorrupt):
-			return &Entry{Damage: err}, nil
-		case err != nil:
-			return nil, err
-		default:
-			return &Entry{m.Metadata, m.MinTimestamp, l.Bytes(), m.KnowsAborted, CheckSizes(bucket, m, l)}, nil
-		}
+		return readEntry(ctx, bucket, l)
 	}) {
 		switch {
 		case err != nil:
 			return nil, err
 		case e == nil:
 		case e.Epochs == nil:
-			s.Unreadable = append(s.Unreadable, e.Damage)
-		case e.Damage != nil:
-			s.Entries[e.ID.UUID] = e
+			s.Unreadable = append(s.Unreadable, e)
 		default:
-			s.add(e)
+			s.Entries[e.ID.UUID] = e
+			s.History.EpochStarts = append(s.History.EpochStarts, e.EpochStarts...)
+			if e.Damage == nil {
+				s.History.Segments = append(s.History.Segments, e.Metadata)
+			}
 		}
 	}
-	s.End = max(s.End, p.LogStart())
 	return s, nil
+}
+
+// readEntry returns nil for a segment that has been deleted since it was listed.
+func readEntry(ctx context.Context, bucket *rsm.Bucket, l rsm.Listed) (*Entry, error) {
+	m, err := bucket.Describe(ctx, l.ID, l.StartOffset)
+	named := segment.Metadata{ID: l.ID, StartOffset: l.StartOffset}
+	switch {
+	case errors.Is(err, rsm.ErrNoObject):
+		// One answer of the store's must not be enough to leave a segment out.
+		if _, listed, failure := bucket.Has(ctx, named); failure != nil || !listed {
+			return nil, failure
+		}
+		return &Entry{Metadata: named, Damage: err}, nil
+	case errors.Is(err, segment.ErrCorrupt):
+		return &Entry{Metadata: named, Damage: err}, nil
+	case err != nil:
+		return nil, err
+	}
+	return &Entry{m.Metadata, m.MinTimestamp, l.Bytes(), m.KnowsAborted, m.EpochStarts, CheckSizes(bucket, m, l)}, nil
 }
 
 // WithDamaged returns s with all its entries in its History.
@@ -80,18 +92,25 @@ func (s *Stored) WithDamaged() *Stored {
 		return s
 	}
 	all := *s
-	all.Entries, all.History.Segments = map[segment.UUID]*Entry{}, nil
+	all.History.Segments = nil
 	for _, e := range slices.SortedFunc(maps.Values(s.Entries), func(a, b *Entry) int { return cmp.Compare(a.StartOffset, b.StartOffset) }) {
-		all.add(e)
+		all.History.Segments = append(all.History.Segments, e.Metadata)
 	}
 	return &all
 }
 
-func (s *Stored) add(e *Entry) {
-	s.Entries[e.ID.UUID], s.History.Segments = e, append(s.History.Segments, e.Metadata)
-	if epoch := segment.EpochAt(e.Epochs, e.EndOffset); cmp.Or(cmp.Compare(epoch, s.Epoch), cmp.Compare(e.EndOffset+1, s.End)) > 0 {
-		s.End, s.Epoch = e.EndOffset+1, epoch
+// ForReaders returns the history and the tip by which a reader meets all damage
+// where it lies, and no sooner. Left out, it would make the log start or stop elsewhere.
+func (s *Stored) ForReaders() (segment.History, segment.Tip) {
+	h := s.WithDamaged().History
+	tip := h.Tip()
+	for _, e := range s.Unreadable {
+		tip.End = max(tip.End, e.StartOffset+1)
+		if h.LogStart < 0 && (len(h.Segments) == 0 || e.StartOffset < h.Segments[0].StartOffset) {
+			h.LogStart = e.StartOffset
+		}
 	}
+	return h, tip
 }
 
 // CheckSizes compares a listing with its manifest. Its error matches [rsm.ErrNoObject] or [segment.ErrCorrupt].

@@ -2,12 +2,7 @@ package config
 
 import (
 	"cmp"
-	"context"
 	"strings"
-
-	"github.com/tierd/tierd/rsm"
-	"github.com/tierd/tierd/rsm/dirstore"
-	"github.com/tierd/tierd/rsm/s3store"
 )
 
 // The plugin's two classes.
@@ -67,12 +62,4 @@ func halves(file map[string]string, id string, direct listener) (storage, metada
 		newKeys(MetadataPrefix, cut(file, MetadataPrefix, map[string]string{
 			"broker.id": id, clientKeys + "bootstrap.servers": direct.address, clientKeys + "security.protocol": direct.protocol,
 		}))
-}
-
-// Store returns the one that s names. It makes no request.
-func (s Storage) Store(ctx context.Context) (rsm.Store, error) {
-	if s.Directory != "" {
-		return dirstore.New(s.Directory), nil
-	}
-	return s3store.New(ctx, s.S3)
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/rsm/s3store"
 )
@@ -25,15 +27,16 @@ const (
 
 // Storage is what the rsm.config keys say.
 type Storage struct {
-	BrokerID      int32
-	Directory     string // of the store; if it is empty, the store is S3
-	S3            s3store.Options
-	Bucket        rsm.Options
-	Cache         chunkcache.Options
-	Fetch         fetch.Options
-	ReadTimeout   time.Duration
-	DeleteGrace   time.Duration
-	MetricsListen string // empty if they are off
+	BrokerID         int32
+	Directory        string // of the store; if it is empty, the store is S3
+	S3               s3store.Options
+	Bucket           rsm.Options
+	Cache            chunkcache.Options
+	Fetch            fetch.Options
+	ReadTimeout      time.Duration
+	DeleteGrace      time.Duration
+	UnexplainedGrace time.Duration // negative for none
+	MetricsListen    string        // empty if they are off
 }
 
 // ParseStorage reads the settings that a broker passes to its storage manager.
@@ -51,6 +54,7 @@ func (k *keys) storage() (s Storage) {
 	if s.Directory = k.directory(); s.Directory == "" {
 		s.S3 = k.s3()
 	}
+	s.Bucket.Location = strings.Join([]string{s.Directory, s.S3.Endpoint, s.S3.Bucket}, "\n")
 	s.Cache = k.cache(s.BrokerID)
 	s.Fetch = fetch.Options{
 		ReadAhead:   k.number("fetch.chunk.cache.prefetch.max.size", 64<<20, 0, 1<<31-1),
@@ -58,6 +62,7 @@ func (k *keys) storage() (s Storage) {
 	}
 	s.ReadTimeout = milliseconds(k.number("fetch.chunk.cache.get.timeout.ms", 10_000, 1, unbounded))
 	s.DeleteGrace = milliseconds(k.number("delete.grace.ms", 0, 0, unbounded))
+	s.UnexplainedGrace = cmp.Or(milliseconds(k.number("delete.unexplained.grace.ms", rlmm.DefaultUnexplainedGrace.Milliseconds(), 0, unbounded)), -1)
 	if s.MetricsListen = k.text("metrics.listen"); s.MetricsListen != "" && portOf(s.MetricsListen) == "" {
 		k.bad("metrics.listen", "write it as host:port")
 	}

@@ -39,10 +39,10 @@ func (v *visit) cluster(ctx context.Context) {
 	if v.Offload {
 		v.gateway()
 	}
+	v.topics(ctx)
 	if !v.KafkasManager() {
 		v.metadata(ctx)
 	}
-	v.topics(ctx)
 }
 
 func (v *visit) gateway() {
@@ -58,7 +58,7 @@ func (v *visit) gateway() {
 
 func (v *visit) metadata(ctx context.Context) {
 	const check = "metadata"
-	_, err := rlmm.NewTopic(v.Client, rlmm.TopicOptions{MustExist: true}).Describe(ctx)
+	_, err := v.Topic.Describe(ctx)
 	if errors.Is(err, rlmm.ErrNoTopic) {
 		replicas, _ := strconv.Atoi(cmp.Or(v.Get("offsets.topic.replication.factor"), "3"))
 		if replicas = cmp.Or(int(v.Server.Metadata.Topic.ReplicationFactor), replicas); replicas > len(v.Cluster.Brokers) {
@@ -81,6 +81,9 @@ func (v *visit) metadata(ctx context.Context) {
 	default:
 		v.add(check, OK, "%s is safe, and can be read", rlmm.TopicName)
 	}
+	if err == nil && v.Bucket != nil {
+		v.refusals(ctx)
+	}
 }
 
 // followed counts, by topic, the partitions that wait for an import.
@@ -101,7 +104,7 @@ func (v *visit) followed(ctx context.Context) (map[string]int, error) {
 func (v *visit) topics(ctx context.Context) {
 	const check, day = "topics", 24 * time.Hour
 	names := slices.Sorted(maps.Keys(v.Cluster.Topics))
-	all, err := admin.TopicSettings(ctx, v.Client, names...)
+	all, err := v.Admin.TopicSettings(ctx, admin.AnyBroker, names...)
 	if err != nil {
 		v.add(check, Fail, "%v", err)
 		return
@@ -121,6 +124,9 @@ func (v *visit) topics(ctx context.Context) {
 			continue
 		}
 		tiered++
+		if !v.Offload && !s.Deletes() && s.Get("retention.ms")+s.Get("retention.bytes") != "-1-1" {
+			v.add(check, Fail, "%s has an empty cleanup.policy, and Kafka expires its tiered records all the same; set retention.ms=-1 and retention.bytes=-1 on it", name)
+		}
 		if ms, _ := strconv.ParseInt(s.Get("segment.ms"), 10, 64); ms > day.Milliseconds() {
 			v.add(check, Warn, "while %s is quiet, its newest records stay only on the brokers for %s or more; lower its segment.ms", name, human.Seconds(ms/1000))
 		}

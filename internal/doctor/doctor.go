@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/site"
 )
 
@@ -42,7 +43,7 @@ func (v *visit) add(check string, status Status, format string, args ...any) {
 
 // Examine makes every check. version is this program's.
 func Examine(ctx context.Context, c config.Server, version string) []Finding {
-	s, unusable := site.Open(ctx, c)
+	s, unusable := site.Open(ctx, env.Network{}, c)
 	// Side by side, so that a silent store and a silent broker cost one wait.
 	local, store, cluster := &visit{Site: s}, &visit{Site: s}, &visit{Site: s}
 	var wg sync.WaitGroup

@@ -2,7 +2,9 @@ package fake
 
 import (
 	"context"
+	"crypto/sha256"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -13,19 +15,31 @@ import (
 // pageSize is small, so that readers must turn pages.
 const pageSize = 7
 
-// A Log is an [rlmm.Log] whose shards are all led by broker 1.
+// A Log is an [rlmm.Log] whose shards are all led by one broker, at first broker 1.
 type Log struct {
-	mu     sync.Mutex
-	hook   Hook
-	id     segment.UUID
-	shards []*shard
-	gone   map[segment.UUID]bool
+	mu      sync.Mutex
+	hook    Hook
+	id      segment.UUID
+	cluster string
+	leader  int32
+	shards  []*shard
+	gone    map[segment.UUID]bool
 }
 
 type shard struct {
 	start, end int64
 	epoch      int32
+	cuts       []int64 // where each epoch before the present one ended
 	records    []stored
+}
+
+// epochEnd returns the offset after the last record that is of epoch, or of an older one.
+func (s *shard) epochEnd(epoch int32) int64 {
+	end := s.end
+	for _, cut := range s.cuts[min(epoch, s.epoch):] {
+		end = min(end, cut)
+	}
+	return end
 }
 
 type stored struct {
@@ -35,8 +49,12 @@ type stored struct {
 }
 
 // NewLog returns an empty Log.
-func NewLog(shards int) *Log {
-	l := &Log{gone: map[segment.UUID]bool{}}
+func NewLog(shards int) *Log { return NewClusterLog("cluster", shards) }
+
+// NewClusterLog returns an empty Log of the cluster with that id. Each cluster's has an id of its own.
+func NewClusterLog(cluster string, shards int) *Log {
+	sum := sha256.Sum256([]byte(cluster))
+	l := &Log{id: segment.UUID(sum[:16]), cluster: cluster, leader: 1, gone: map[segment.UUID]bool{}}
 	l.AddShards(shards)
 	return l
 }
@@ -52,6 +70,15 @@ func (l *Log) SetHook(h Hook) { l.change(func() { l.hook = h }) }
 
 // SetGone sets whether the brokers deny a topic.
 func (l *Log) SetGone(topic segment.UUID, gone bool) { l.change(func() { l.gone[topic] = gone }) }
+
+// SetLeader moves all shards to a broker, whose daemon then sweeps them.
+func (l *Log) SetLeader(broker int32) { l.change(func() { l.leader = broker }) }
+
+// ID returns the topic's id.
+func (l *Log) ID() (id segment.UUID) {
+	l.change(func() { id = l.id })
+	return id
+}
 
 // AddShards adds partitions to the topic.
 func (l *Log) AddShards(n int) {
@@ -96,11 +123,17 @@ func (l *Log) CutHead(n int) {
 }
 
 // CutTail drops the last n records of shard 0, as an unclean election would.
-func (l *Log) CutTail(n int) {
+func (l *Log) CutTail(n int) { l.CutTailOf(0, n) }
+
+// CutTailOf drops the last n records of a shard, or as many as it has.
+func (l *Log) CutTailOf(shard, n int) {
 	l.change(func() {
-		s := l.shards[0]
+		s := l.shards[shard]
 		s.epoch++
-		s.end, s.records = s.records[len(s.records)-n].offset, s.records[:len(s.records)-n]
+		if kept := max(0, len(s.records)-n); kept < len(s.records) {
+			s.end, s.records = s.records[kept].offset, s.records[:kept]
+		}
+		s.cuts = append(s.cuts, s.end)
 	})
 }
 
@@ -128,7 +161,7 @@ func (l *Log) call(ctx context.Context, name string, do func() error) error {
 // Describe implements [rlmm.Log].
 func (l *Log) Describe(ctx context.Context) (shape rlmm.Shape, err error) {
 	err = l.call(ctx, "Describe", func() error {
-		shape = rlmm.Shape{ID: l.id, Leaders: slices.Repeat([]int32{1}, len(l.shards)), TombstoneLife: time.Hour}
+		shape = rlmm.Shape{ID: l.id, Leaders: slices.Repeat([]int32{l.leader}, len(l.shards)), TombstoneLife: time.Hour}
 		return nil
 	})
 	return shape, err
@@ -147,15 +180,13 @@ func (l *Log) End(ctx context.Context, shard int32) (end int64, err error) {
 func (l *Log) Read(ctx context.Context, topic segment.UUID, shard int32, from rlmm.Cursor) (page rlmm.Page, err error) {
 	err = l.call(ctx, "Read", func() error {
 		s := l.shards[shard]
-		diverged := slices.ContainsFunc(s.records, func(r stored) bool { return r.offset < from.Offset && r.epoch > from.Epoch })
+		next := sort.Search(len(s.records), func(i int) bool { return s.records[i].offset >= from.Offset })
+		diverged := from.Offset > s.epochEnd(from.Epoch)
 		if topic != l.id || from.Offset > s.end || from.Offset > 0 && from.Offset < s.start || diverged {
 			return rlmm.ErrLost
 		}
 		page = rlmm.Page{Start: s.start, Next: rlmm.Cursor{Offset: s.end, Epoch: s.epoch}}
-		for _, r := range s.records {
-			if r.offset < from.Offset {
-				continue
-			}
+		for _, r := range s.records[next:] {
 			if page.Records = append(page.Records, r.Record); len(page.Records) == pageSize {
 				page.Next = rlmm.Cursor{Offset: r.offset + 1, Epoch: r.epoch}
 				break
@@ -167,8 +198,11 @@ func (l *Log) Read(ctx context.Context, topic segment.UUID, shard int32, from rl
 }
 
 // Append implements [rlmm.Log].
-func (l *Log) Append(ctx context.Context, shard int32, records []rlmm.Record) (end int64, err error) {
+func (l *Log) Append(ctx context.Context, topic segment.UUID, shard int32, records []rlmm.Record) (end int64, err error) {
 	err = l.call(ctx, "Append", func() error {
+		if topic != l.id {
+			return rlmm.ErrLost
+		}
 		s := l.shards[shard]
 		for _, r := range records {
 			s.records = append(s.records, stored{r, s.end, s.epoch})
@@ -178,6 +212,11 @@ func (l *Log) Append(ctx context.Context, shard int32, records []rlmm.Record) (e
 		return nil
 	})
 	return end, err
+}
+
+// ClusterID implements [rlmm.Log].
+func (l *Log) ClusterID(ctx context.Context) (string, error) {
+	return l.cluster, l.call(ctx, "ClusterID", func() error { return nil })
 }
 
 // Gone implements [rlmm.Log].

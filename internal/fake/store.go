@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/tierd/tierd/rsm"
 )
@@ -35,13 +36,14 @@ type Store struct {
 	mu      sync.Mutex
 	hook    Hook
 	objects map[string][]byte
+	written map[string]time.Time
 	uploads map[string]map[string]map[int][]byte // by key, upload and part
 	serial  int
 }
 
 // NewStore returns an empty Store.
 func NewStore() *Store {
-	return &Store{objects: map[string][]byte{}, uploads: map[string]map[string]map[int][]byte{}}
+	return &Store{objects: map[string][]byte{}, written: map[string]time.Time{}, uploads: map[string]map[string]map[int][]byte{}}
 }
 
 // SetHook applies h to all calls from now on. A call is named like "Get <key>".
@@ -56,6 +58,13 @@ func (s *Store) Objects() map[string][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.objects)
+}
+
+// TopicObjects is Objects without those that only tie a cluster's metadata to the store.
+func (s *Store) TopicObjects() map[string][]byte {
+	objects := s.Objects()
+	maps.DeleteFunc(objects, func(key string, _ []byte) bool { return strings.Contains(key, "tierd-lives/") })
+	return objects
 }
 
 // Set writes an object, or with nil removes it, past the hook.
@@ -88,6 +97,11 @@ func (s *Store) call(ctx context.Context, name string, do func() error) error {
 	})
 }
 
+func (s *Store) write(key string, data []byte) {
+	s.objects[key] = data
+	s.written[key] = time.Now()
+}
+
 func receive(body rsm.Body) ([]byte, error) {
 	data := make([]byte, len(body.Content))
 	_, err := io.ReadFull(body, data)
@@ -104,7 +118,7 @@ func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
 		return err
 	}
 	return s.call(ctx, "Put "+key, func() error {
-		s.objects[key] = data
+		s.write(key, data)
 		return nil
 	})
 }
@@ -154,7 +168,7 @@ func (s *Store) Complete(ctx context.Context, key, upload string, tags []string)
 			}
 			whole = append(whole, part...)
 		}
-		s.objects[key] = whole
+		s.write(key, whole)
 		delete(s.uploads[key], upload)
 		return nil
 	})
@@ -203,12 +217,12 @@ func (s *Store) Copy(ctx context.Context, from, to string) error {
 		if !ok {
 			return rsm.ErrNoObject
 		}
-		s.objects[to] = bytes.Clone(data)
+		s.write(to, bytes.Clone(data))
 		return nil
 	})
 }
 
-// listing yields what find returns under the lock. Its objects have no time.
+// listing yields what find returns under the lock.
 func (s *Store) listing(ctx context.Context, call string, find func() []rsm.Object) iter.Seq2[rsm.Object, error] {
 	return func(yield func(rsm.Object, error) bool) {
 		var found []rsm.Object
@@ -230,7 +244,7 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Ob
 	return s.listing(ctx, "List "+prefix, func() (found []rsm.Object) {
 		for key, data := range s.objects {
 			if strings.HasPrefix(key, prefix) && key > after {
-				found = append(found, rsm.Object{Key: key, Size: int64(len(data))})
+				found = append(found, rsm.Object{Key: key, Size: int64(len(data)), Modified: s.written[key]})
 			}
 		}
 		return found

@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/tierd/tierd/rlm"
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -30,66 +27,35 @@ type Bounds struct {
 }
 
 // A KafkaCluster is a real one.
-type KafkaCluster struct{ client *kgo.Client }
+type KafkaCluster struct{ admin admin.Client }
 
 // NewCluster returns the cluster that client reaches, past any gateway.
-func NewCluster(client *kgo.Client) KafkaCluster { return KafkaCluster{client} }
+func NewCluster(client admin.Client) KafkaCluster { return KafkaCluster{client} }
 
 // Resolve implements [Cluster].
 func (c KafkaCluster) Resolve(ctx context.Context, p segment.Partition) (segment.Partition, int32, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	if req.Topics = []kmsg.MetadataRequestTopic{{TopicID: p.TopicID}}; p.Topic != "" {
-		req.Topics = []kmsg.MetadataRequestTopic{{Topic: &p.Topic}}
+	topic, err := c.admin.Topic(ctx, admin.AnyBroker, p)
+	if p.Index < 0 || int(p.Index) >= len(topic.Partitions) {
+		return p, 0, cmp.Or(err, error(kerr.UnknownTopicOrPartition))
 	}
-	resp, err := req.RequestWith(ctx, c.client)
-	if err != nil {
-		return p, 0, err
-	}
-	for _, t := range resp.Topics {
-		for _, partition := range t.Partitions {
-			if partition.Partition == p.Index && t.Topic != nil {
-				return segment.Partition{TopicID: t.TopicID, Topic: *t.Topic, Index: p.Index}, partition.LeaderEpoch, nil
-			}
-		}
-		err = kerr.ErrorForCode(t.ErrorCode)
-	}
-	return p, 0, cmp.Or(err, error(kerr.UnknownTopicOrPartition))
+	return topic.Partition(p.Index), topic.Partitions[p.Index].LeaderEpoch, nil
 }
 
 // Tiered implements [Cluster].
 func (c KafkaCluster) Tiered(ctx context.Context, topic string) (bool, error) {
-	topics, err := kadm.NewClient(c.client).DescribeTopicConfigs(ctx, topic)
-	if err != nil {
-		return false, err
-	}
-	settings, err := topics.On(topic, nil)
-	return rlm.Tiered(settings), cmp.Or(err, settings.Err)
+	settings, err := c.admin.TopicSettings(ctx, admin.AnyBroker, topic)
+	return settings[topic].Tiered(true), cmp.Or(err, settings[topic].Err)
 }
 
 // Bounds implements [Cluster]. It asks in rising order, so that the answers fit together.
-func (c KafkaCluster) Bounds(ctx context.Context, p segment.Partition) (b Bounds, err error) {
-	ask := func(which int64, isolation int8) (answer kmsg.ListOffsetsResponseTopicPartition) {
-		if err != nil {
-			return answer
+func (c KafkaCluster) Bounds(ctx context.Context, p segment.Partition) (Bounds, error) {
+	var answers []admin.Offset
+	for _, place := range []admin.Place{admin.LogStart, admin.LastStable, admin.LogEnd} {
+		answer := c.admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: place}, p)[0]
+		if answer.Err != nil {
+			return Bounds{}, answer.Err
 		}
-		partition := kmsg.NewListOffsetsRequestTopicPartition()
-		partition.Partition, partition.Timestamp = p.Index, which
-		req := kmsg.NewPtrListOffsetsRequest()
-		req.IsolationLevel = isolation
-		req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
-		var resp *kmsg.ListOffsetsResponse
-		if resp, err = req.RequestWith(ctx, c.client); err != nil {
-			return answer
-		}
-		if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-			err = errOutOfStep
-			return answer
-		}
-		answer = resp.Topics[0].Partitions[0]
-		err = kerr.ErrorForCode(answer.ErrorCode)
-		return answer
+		answers = append(answers, answer)
 	}
-	first := ask(earliest, 0)
-	b = Bounds{Start: first.Offset, StartEpoch: first.LeaderEpoch, Stable: ask(latest, readCommitted).Offset, End: ask(latest, 0).Offset}
-	return b, err
+	return Bounds{Start: answers[0].Offset, StartEpoch: answers[0].Epoch, Stable: answers[1].Offset, End: answers[2].Offset}, nil
 }

@@ -38,10 +38,10 @@ func (g *gateway) fillEpochs(ctx context.Context, req *kmsg.OffsetForLeaderEpoch
 // is not after the one asked for, and where the next begins.
 func (v *view) endOfEpoch(asked int32) (epoch int32, end int64) {
 	epoch = asked
-	for _, piece := range v.chain {
-		for _, e := range piece.Segment.Epochs {
-			start := max(e.Start, piece.First)
-			if start > piece.Last || segment.EpochAt(piece.Segment.Epochs, start) != e.Epoch {
+	for _, span := range stored(v.log) {
+		for _, e := range span.Segment.Epochs {
+			start := max(e.Start, span.First)
+			if start > span.Last || segment.EpochAt(span.Segment.Epochs, start) != e.Epoch {
 				continue
 			}
 			if e.Epoch > asked {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -152,22 +151,22 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 	}
 	o.answer.HighWatermark, o.answer.LastStableOffset = v.local.End, v.local.Stable
 	o.answer.LogStartOffset, _ = v.first()
-	piece := v.at(offset)
-	if piece.Segment == nil && !v.history.Lost(piece.Range) {
-		return fmt.Errorf("offsets %d to %d of %s are not in the bucket, and no daemon has recorded them as lost yet; if that lasts, run `tierd verify`", piece.First, piece.Last, v.partition)
+	span := v.at(offset)
+	if span.Segment == nil && !span.Lost {
+		return fmt.Errorf("offsets %d to %d of %s are not in the bucket, and no daemon has recorded them as lost yet; if that lasts, run `tierd verify`", span.First, span.Last, v.partition)
 	}
 
 	var records []byte
-	served := rlmm.Range{First: -1}
+	served := segment.Range{First: -1}
 	limit, exhausted := int(o.request.PartitionMaxBytes), true
 	if req.IsolationLevel == readCommitted && offset >= v.local.Stable { // only on a replica: a trim stays below it
 		return nil
 	} else if req.IsolationLevel == readCommitted {
-		piece.Last = min(piece.Last, v.local.Stable-1)
+		span.Last = min(span.Last, v.local.Stable-1)
 	}
-	if piece.Segment != nil {
-		_, err = p.Reader.Batches(ctx, *piece.Segment, offset, func(b segment.Batch, data []byte) bool {
-			if b.FirstOffset > piece.Last {
+	if span.Segment != nil {
+		_, err = p.Reader.Batches(ctx, *span.Segment, offset, func(b segment.Batch, data []byte) bool {
+			if b.FirstOffset > span.Last {
 				return false
 			}
 			if exhausted = false; len(records)+len(data) > limit && (records != nil || !first) {
@@ -184,11 +183,11 @@ func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldF
 	case records == nil && err != nil:
 		return err
 	case exhausted: // a gap, or the tail of a segment that was once compacted
-		records = batches.Empty(offset, piece.Last)
+		records = batches.Empty(offset, span.Last)
 	case records == nil:
 		return nil
 	case req.IsolationLevel == readCommitted:
-		if o.answer.AbortedTransactions, err = p.aborted(ctx, v, *piece.Segment, max(offset, served.First), served.Last); err != nil {
+		if o.answer.AbortedTransactions, err = p.aborted(ctx, v, *span.Segment, max(offset, served.First), served.Last); err != nil {
 			return err
 		}
 	}

@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -51,18 +50,11 @@ type Options struct {
 	Report func(work string, err error)
 }
 
-// Metadata is what the gateway needs of an [rlmm.Manager].
+// Metadata is what the gateway needs of an rlmm.Manager.
 type Metadata interface {
 	Knows(ctx context.Context, p segment.Partition) (bool, error)
-	History(ctx context.Context, p segment.Partition, fresh bool) (*rlmm.History, error)
+	History(ctx context.Context, p segment.Partition, fresh bool) (*segment.History, error)
 	SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error
-}
-
-// TCP is the [Options.Dial] of a broker at address.
-func TCP(address string) func(context.Context) (net.Conn, error) {
-	return func(ctx context.Context) (net.Conn, error) {
-		return (&net.Dialer{Timeout: firstRequestTimeout}).DialContext(ctx, "tcp", address)
-	}
 }
 
 type gateway struct {

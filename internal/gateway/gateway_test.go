@@ -150,7 +150,7 @@ func TestOnlyAConsumersOutOfRangeIsFilled(t *testing.T) {
 		expect("a hole with no record", fetchOf(1<<20, 10), outOfRange, retry, 0)
 		p := fake.Partition
 		p.Index = 0
-		must(r.T, r.Metadata.(*rlmm.Manager).AddGap(r.Context(), p, 0, rlmm.Range{First: 10, Last: 19}))
+		must(r.T, r.Metadata.(*rlmm.Manager).AddGap(r.Context(), p, 0, segment.Range{First: 10, Last: 19}))
 		expect("a recorded gap", fetchOf(1<<20, 10), outOfRange, 0, segment.BatchHeaderSize)
 
 		time.Sleep(viewLife)

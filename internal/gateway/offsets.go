@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -46,13 +45,14 @@ func (g *gateway) fillOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest,
 }
 
 func (g *gateway) listOffset(ctx context.Context, v *view, which int64, answer *kmsg.ListOffsetsResponseTopicPartition) error {
-	pieces := v.chain
-	switch which {
-	case earliest:
+	if which == earliest {
 		answer.Offset, answer.LeaderEpoch = v.first()
 		return nil
+	}
+	spans := stored(v.log)
+	switch which {
 	case latestTiered, earliestPending:
-		if tiered := v.history.Chain(v.local.Stable, v.leaderEpoch); len(tiered) > 0 {
+		if tiered := stored(v.history.Log(tipAt(v.local.Stable, v.leaderEpoch))); len(tiered) > 0 {
 			last := tiered[len(tiered)-1]
 			answer.Offset, answer.LeaderEpoch = last.Last, segment.EpochAt(last.Segment.Epochs, last.Last)
 			if which == earliestPending {
@@ -61,19 +61,19 @@ func (g *gateway) listOffset(ctx context.Context, v *view, which int64, answer *
 		}
 		return nil
 	case maxTimestamp: // the newest first, and of equals the earliest
-		pieces = slices.SortedStableFunc(slices.Values(pieces), func(a, b rlmm.Piece) int {
+		spans = slices.SortedStableFunc(slices.Values(spans), func(a, b segment.Span) int {
 			return cmp.Compare(b.Segment.MaxTimestamp, a.Segment.MaxTimestamp)
 		})
 	}
-	for _, piece := range pieces {
+	for _, span := range spans {
 		at := which
 		if which == maxTimestamp {
-			at = max(piece.Segment.MaxTimestamp, answer.Timestamp)
+			at = max(span.Segment.MaxTimestamp, answer.Timestamp)
 		}
-		if at < 0 || piece.Segment.MaxTimestamp < at {
+		if at < 0 || span.Segment.MaxTimestamp < at {
 			continue
 		}
-		r, err := g.firstSince(ctx, piece, at)
+		r, err := g.firstSince(ctx, span, at)
 		if r != nil {
 			answer.Offset, answer.Timestamp, answer.LeaderEpoch = r.Offset, r.Timestamp.UnixMilli(), r.LeaderEpoch
 		}
@@ -84,25 +84,30 @@ func (g *gateway) listOffset(ctx context.Context, v *view, which int64, answer *
 	return nil
 }
 
+// stored leaves out the holes.
+func stored(log []segment.Span) []segment.Span {
+	return slices.DeleteFunc(slices.Clone(log), func(s segment.Span) bool { return s.Segment == nil })
+}
+
 var decompressor = kgo.DefaultDecompressor()
 
-// firstSince returns the first record of piece that is not older than timestamp, or nil.
-func (g *gateway) firstSince(ctx context.Context, piece rlmm.Piece, timestamp int64) (found *kgo.Record, failure error) {
-	index, err := g.Reader.Index(ctx, *piece.Segment, segment.TimeIndex)
+// firstSince returns the first record of span that is not older than timestamp, or nil.
+func (g *gateway) firstSince(ctx context.Context, span segment.Span, timestamp int64) (found *kgo.Record, failure error) {
+	index, err := g.Reader.Index(ctx, *span.Segment, segment.TimeIndex)
 	if err != nil {
 		return nil, err
 	}
-	from := max(piece.First, segment.FloorOffset(*piece.Segment, index, timestamp))
-	_, err = g.Reader.Batches(ctx, *piece.Segment, from, func(b segment.Batch, data []byte) bool {
+	from := max(span.First, segment.FloorOffset(*span.Segment, index, timestamp))
+	_, err = g.Reader.Batches(ctx, *span.Segment, from, func(b segment.Batch, data []byte) bool {
 		if b.MaxTimestamp >= timestamp {
-			batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: piece.First, KeepControlRecords: true},
+			batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: span.First, KeepControlRecords: true},
 				&kmsg.FetchResponseTopicPartition{RecordBatches: data}, decompressor, nil)
-			if i := slices.IndexFunc(batch.Records, func(r *kgo.Record) bool { return r.Timestamp.UnixMilli() >= timestamp }); i >= 0 && batch.Records[i].Offset <= piece.Last {
+			if i := slices.IndexFunc(batch.Records, func(r *kgo.Record) bool { return r.Timestamp.UnixMilli() >= timestamp }); i >= 0 && batch.Records[i].Offset <= span.Last {
 				found = batch.Records[i]
 			}
 			failure = batch.Err
 		}
-		return found == nil && failure == nil && b.LastOffset < piece.Last
+		return found == nil && failure == nil && b.LastOffset < span.Last
 	})
 	return found, cmp.Or(err, failure)
 }

@@ -9,14 +9,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
 const (
 	// viewLife is how long a view may serve records. Anything else needs a new one.
 	viewLife = time.Second
-	// viewKept is how long its chain is kept, which is costly to build.
+	// viewKept is how long its log is kept, which is costly to build.
 	viewKept = time.Minute
 )
 
@@ -28,8 +27,8 @@ type view struct {
 	partition   segment.Partition
 	leaderEpoch int32
 	local       Bounds
-	history     *rlmm.History
-	chain       []rlmm.Piece // all that lies before local.Start
+	history     *segment.History
+	log         []segment.Span // all that lies before local.Start
 	made        time.Time
 }
 
@@ -73,11 +72,9 @@ func (g *gateway) look(ctx context.Context, key viewKey) (*view, error) {
 	old := g.views[key]
 	g.mu.Unlock()
 	if old != nil && old.history == v.history && old.local.Start == v.local.Start && old.local.StartEpoch == v.local.StartEpoch {
-		v.chain = old.chain
-	} else if v.local.StartEpoch < 0 {
-		v.chain = v.history.Chain(v.local.Start, v.leaderEpoch)
+		v.log = old.log
 	} else {
-		v.chain = v.history.Chain(v.local.Start, v.local.StartEpoch)
+		v.log = v.storedLog()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -88,12 +85,33 @@ func (g *gateway) look(ctx context.Context, key viewKey) (*view, error) {
 	return v, nil
 }
 
-// first returns the earliest offset that can be read, and its epoch.
-func (v *view) first() (int64, int32) {
-	if len(v.chain) == 0 {
-		return v.local.Start, v.local.StartEpoch
+// tipAt is the leader's word on an offset whose epoch is at most the given one.
+func tipAt(offset int64, epoch int32) segment.Tip {
+	return segment.Tip{End: offset, Epochs: []segment.Epoch{{Epoch: epoch, Start: offset}}}
+}
+
+// storedLog begins after any offsets that are recorded as lost, as no reader can start there.
+func (v *view) storedLog() []segment.Span {
+	epoch := v.local.StartEpoch
+	if epoch < 0 {
+		epoch = v.leaderEpoch
 	}
-	return v.chain[0].First, segment.EpochAt(v.chain[0].Segment.Epochs, v.chain[0].First)
+	log := v.history.Log(tipAt(v.local.Start, epoch))
+	if len(log) > 0 && log[0].Lost {
+		return log[1:]
+	}
+	return log
+}
+
+// first returns the earliest offset, and its epoch, or -1 if that is not known.
+func (v *view) first() (int64, int32) {
+	switch {
+	case len(v.log) == 0:
+		return v.local.Start, v.local.StartEpoch
+	case v.log[0].Segment == nil:
+		return v.log[0].First, -1
+	}
+	return v.log[0].First, segment.EpochAt(v.log[0].Segment.Epochs, v.log[0].First)
 }
 
 // holds reports whether offset is one of those that the gateway answers for.
@@ -102,19 +120,12 @@ func (v *view) holds(offset int64) bool {
 	return first <= offset && offset < v.local.Start
 }
 
-// at returns the piece that holds offset, or the hole from it on, with no segment.
-func (v *view) at(offset int64) rlmm.Piece {
-	i := sort.Search(len(v.chain), func(i int) bool { return v.chain[i].Last >= offset })
-	switch {
-	case i == len(v.chain):
-		return rlmm.Piece{Range: rlmm.Range{First: offset, Last: v.local.Start - 1}}
-	case v.chain[i].First > offset:
-		return rlmm.Piece{Range: rlmm.Range{First: offset, Last: v.chain[i].First - 1}}
-	}
-	return v.chain[i]
+// at returns the span of an offset that the view holds.
+func (v *view) at(offset int64) segment.Span {
+	return v.log[sort.Search(len(v.log), func(i int) bool { return v.log[i].Last >= offset })]
 }
 
-// after yields the segments of the chain that reach past offset.
+// after yields the segments of the log that reach past offset.
 func (v *view) after(offset int64) iter.Seq[segment.Metadata] {
-	return rlmm.SegmentsOf(v.chain[sort.Search(len(v.chain), func(i int) bool { return v.chain[i].Last > offset }):])
+	return segment.SegmentsOf(v.log[sort.Search(len(v.log), func(i int) bool { return v.log[i].Last > offset }):])
 }

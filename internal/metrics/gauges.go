@@ -1,13 +1,16 @@
 package metrics
 
 import (
+	"errors"
 	"math"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/survey"
+	"github.com/tierd/tierd/rlmm"
 )
 
 // A State is how the daemon is doing at one moment.
@@ -22,6 +25,22 @@ type State struct {
 	Expired, Failed int64
 }
 
+// refusals returns the causes for which tierd waits for an operator.
+func (s State) refusals() map[string]bool {
+	causes := map[string]bool{}
+	if errors.Is(s.StoreError, rlmm.ErrOtherStore) {
+		causes["other_store"] = true
+	}
+	for _, p := range s.Report.Partitions {
+		if errors.Is(p.Refusal, leader.ErrShortEpochs) {
+			causes["leader_epochs"] = true
+		} else if p.Refusal != nil {
+			causes["metadata"] = true
+		}
+	}
+	return causes
+}
+
 type gauges struct {
 	metrics *Metrics
 	state   func() State
@@ -32,18 +51,20 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	lag        = describe("upload_lag_seconds", "Age of the oldest closed segment that is not in the bucket.", "topic", "partition")
-	localOnly  = describe("local_only_bytes", "Bytes that are only on the brokers.", "topic", "partition", "segment")
-	states     = describe("partition_state", "1 for the state that a partition is in.", "topic", "partition", "state")
-	stored     = describe("stored_bytes", "Bytes of finished segments, before any compression of tierd's.", "topic")
-	lost       = describe("lost_offsets", "Offsets that the broker dropped before they were copied.", "topic")
-	diskFull   = describe("disk_full_seconds", "Until a log directory is full, at the rate that segments pile up.")
-	probe      = describe("store_probe_success_timestamp_seconds", "When the store last passed a write, a read and a delete.")
-	cache      = describe("cache_bytes", "Bytes in the chunk cache.")
-	cacheLimit = describe("cache_limit_bytes", "The chunk cache's limit.")
-	garbage    = describe("garbage_bytes", "Bytes that are due to be removed, and still stored.", "kind")
-	damaged    = describe("damaged_segments", "Segments that a read found damaged in the last hour.", "topic", "kind")
-	ready      = describe("ready", "1 if the store works and the metadata is loaded.")
+	lag         = describe("upload_lag_seconds", "Age of the oldest closed segment that is not in the bucket.", "topic", "partition")
+	localOnly   = describe("local_only_bytes", "Bytes that are only on the brokers.", "topic", "partition", "segment")
+	states      = describe("partition_state", "1 for the state that a partition is in.", "topic", "partition", "state")
+	stored      = describe("stored_bytes", "Bytes of finished segments, before any compression of tierd's.", "topic")
+	lost        = describe("lost_offsets", "Offsets that the broker dropped before they were copied.", "topic")
+	diskFull    = describe("disk_full_seconds", "Until a log directory is full, at the rate that segments pile up.")
+	probe       = describe("store_probe_success_timestamp_seconds", "When the store last passed a write, a read and a delete.")
+	cache       = describe("cache_bytes", "Bytes in the chunk cache.")
+	cacheLimit  = describe("cache_limit_bytes", "The chunk cache's limit.")
+	garbage     = describe("garbage_bytes", "Bytes that are due to be removed, and still stored.", "kind")
+	damaged     = describe("damaged_segments", "Segments that a read found damaged in the last hour.", "topic", "kind")
+	ready       = describe("ready", "1 if the store works and is this cluster's, the metadata is loaded, and no partition is refused.")
+	unexplained = describe("unexplained_delete_bytes", "Bytes of deleted segments that are kept, as retention does not explain their deletes.", "topic")
+	refused     = describe("refused", "1 for each kind of thing that tierd refuses to go on with.", "cause")
 )
 
 // Describe says nothing, which makes the collector an unchecked one.
@@ -72,6 +93,16 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for labels, count := range g.metrics.Damaged() {
 		set(damaged, float64(count), labels[:]...)
+	}
+	waiting := map[string]int64{}
+	for _, u := range s.Report.Unexplained {
+		waiting[u.Topic] += u.Bytes
+	}
+	for topic, bytes := range waiting {
+		set(unexplained, float64(bytes), topic)
+	}
+	for cause := range s.refusals() {
+		set(refused, 1, cause)
 	}
 	soonest, isReady := math.Inf(1), 0.0
 	for _, d := range s.Report.Disks {

@@ -31,6 +31,7 @@ type Metrics struct {
 
 	mu      sync.Mutex
 	damaged map[segment.ID]damage
+	read    map[string]bool // the topics that have counters
 }
 
 type damage struct {
@@ -40,7 +41,7 @@ type damage struct {
 
 // New returns Metrics that call state at each scrape.
 func New(state func() State) *Metrics {
-	m := &Metrics{Registry: prometheus.NewRegistry(), damaged: map[segment.ID]damage{}}
+	m := &Metrics{Registry: prometheus.NewRegistry(), damaged: map[segment.ID]damage{}, read: map[string]bool{}}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(m.Registry).NewCounterVec(prometheus.CounterOpts{Name: "tierd_" + name, Help: help}, labels)
 	}
@@ -70,12 +71,23 @@ func (m *Metrics) ObserveRead(s segment.Metadata, missed bool, err error) {
 	case missed:
 		result = "store"
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.read[s.ID.Partition.Topic] = true
 	m.reads.WithLabelValues(s.ID.Partition.Topic, result).Inc()
-	if kind != "" {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if len(m.damaged) < maxDamaged {
-			m.damaged[s.ID] = damage{kind, time.Now()}
+	if kind != "" && len(m.damaged) < maxDamaged {
+		m.damaged[s.ID] = damage{kind, time.Now()}
+	}
+}
+
+// ForgetTopics drops the counters of the topics that are not among those that exist.
+func (m *Metrics) ForgetTopics(existing map[string]bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for topic := range m.read {
+		if !existing[topic] {
+			m.reads.DeletePartialMatch(prometheus.Labels{"topic": topic})
+			delete(m.read, topic)
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/site"
@@ -39,8 +38,7 @@ type Partition struct {
 	Bytes    int64  `json:"bytes"`
 
 	id       segment.Partition
-	copies   []segment.Metadata
-	logStart int64
+	adoption rlmm.Adoption
 }
 
 // NewPlan changes nothing. The site must have been reached.
@@ -59,6 +57,9 @@ func NewPlan(ctx context.Context, s *site.Site, fromBucket bool) (*Plan, error) 
 	holds, err := s.Metadata.Holds(ctx, false)
 	if err != nil {
 		return nil, fmt.Errorf("%w; a broker's daemon creates it when it starts", err)
+	}
+	if err := s.Metadata.CheckStore(ctx); err != nil { // It also finds a lost tail that no daemon has seen yet.
+		return nil, err
 	}
 	summaries, err := s.Metadata.Summaries()
 	if err != nil {
@@ -88,7 +89,7 @@ func NewPlan(ctx context.Context, s *site.Site, fromBucket bool) (*Plan, error) 
 
 func checkSwitched(ctx context.Context, s *site.Site) error {
 	for _, b := range s.Cluster.Brokers {
-		settings, err := admin.BrokerSettings(ctx, s.Client, b.NodeID)
+		settings, err := s.Admin.BrokerSettings(ctx, b.NodeID)
 		if err != nil {
 			return err
 		} else if settings.Get("remote.log.metadata.manager.class.name") != config.MetadataClass {
@@ -114,7 +115,7 @@ func (p *Plan) readPredecessor(ctx context.Context, id segment.Partition) error 
 		}
 	}
 	copies, err := p.site.Metadata.Copies(id)
-	p.add(id, copies, 0)
+	p.add(id, rlmm.Adoption{Segments: copies})
 	return err
 }
 
@@ -132,18 +133,23 @@ func (p *Plan) readBucket(ctx context.Context, wanted func(segment.Partition) bo
 			if err != nil {
 				return err
 			} else if len(stored.Unreadable) > 0 {
-				return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0])
+				return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
 			}
-			copies := stored.WithDamaged().History.Segments // a reader must get an error there, and not skip
-			p.add(partition.Partition, copies, max(partition.LogStart(), summaries[partition.Partition].LogStart))
+			h := stored.WithDamaged().History // a reader must get an error there, and not skip
+			logStart := partition.LogStart()
+			// A note of an earlier life shows that this one has recorded its log start without knowing these segments.
+			if partition.Note == nil || partition.Note.Life == p.site.Metadata.Life() {
+				logStart = max(logStart, summaries[partition.Partition].LogStart)
+			}
+			p.add(partition.Partition, rlmm.Adoption{Segments: h.Segments, Whole: true, LogStart: logStart, EpochStarts: h.EpochStarts})
 		}
 	}
 	return err
 }
 
-func (p *Plan) add(id segment.Partition, copies []segment.Metadata, logStart int64) {
-	partition := Partition{Topic: id.Topic, Index: id.Index, id: id, copies: copies, logStart: logStart}
-	for _, m := range copies {
+func (p *Plan) add(id segment.Partition, a rlmm.Adoption) {
+	partition := Partition{Topic: id.Topic, Index: id.Index, id: id, adoption: a}
+	for _, m := range a.Segments {
 		if m.State == segment.CopyFinished {
 			partition.Segments, partition.Bytes = partition.Segments+1, partition.Bytes+m.Size
 		}
@@ -154,7 +160,7 @@ func (p *Plan) add(id segment.Partition, copies []segment.Metadata, logStart int
 // Apply can be cut off. A new plan then holds what is left.
 func (p *Plan) Apply(ctx context.Context) error {
 	for _, partition := range p.Partitions {
-		if err := p.site.Metadata.Adopt(ctx, partition.id, partition.copies, partition.logStart); err != nil {
+		if err := p.site.Metadata.Adopt(ctx, partition.id, partition.adoption); err != nil {
 			return err
 		}
 	}

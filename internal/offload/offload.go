@@ -8,10 +8,10 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/gateway"
 	"github.com/tierd/tierd/internal/health"
 	"github.com/tierd/tierd/internal/tier"
@@ -20,25 +20,26 @@ import (
 )
 
 // Run works until ctx ends, whether or not the broker and the store are up. It closes l.
-func Run(ctx context.Context, c config.Offload, l net.Listener, log *slog.Logger) error {
+func Run(ctx context.Context, e env.Env, c config.Offload, l net.Listener, log *slog.Logger) error {
 	defer l.Close()
 	if c.TLS != nil {
 		l = tls.NewListener(l, c.TLS)
 	}
-	client, err := kgo.NewClient(c.Metadata.Client...)
+	cluster, err := e.Connect(c.Metadata)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
+	defer cluster.Close()
 
 	status := health.New(log)
-	remote, err := tier.Open(ctx, c.Storage, log, status)
+	remote, err := tier.Open(ctx, e, c.Storage, log, status)
 	if err != nil {
 		return err
 	}
 	defer remote.Close()
-	metadata := rlmm.New(rlmm.NewTopic(client, c.Metadata.Topic), rlmm.Options{
-		BrokerID: c.Storage.BrokerID, Bucket: remote.Bucket, Offload: true, DeleteGrace: c.Storage.DeleteGrace, Report: status.Report,
+	metadata := rlmm.New(cluster.Topic, rlmm.Options{
+		BrokerID: c.Storage.BrokerID, Bucket: remote.Bucket, Offload: true, Report: status.Report,
+		DeleteGrace: c.Storage.DeleteGrace, UnexplainedGrace: c.Storage.UnexplainedGrace,
 	})
 
 	log.Info("the gateway listens", "address", c.Listen, "upstream", c.Upstream, "tls", c.TLS != nil)
@@ -48,18 +49,19 @@ func Run(ctx context.Context, c config.Offload, l net.Listener, log *slog.Logger
 		return nil
 	})
 	g.Go(func() error {
-		remote.Attend(ctx, client, metadata, true)
+		remote.Attend(ctx, cluster.Admin, metadata, true)
 		return nil
 	})
 	g.Go(func() error {
 		return rlm.Run(ctx, rlm.Options{
-			BrokerID: c.Storage.BrokerID, LogDirs: c.LogDirs, Client: client, Metadata: metadata, Bucket: remote.Bucket,
+			BrokerID: c.Storage.BrokerID, LogDirs: c.LogDirs, Admin: cluster.Admin, Metadata: metadata, Bucket: remote.Bucket,
 			Interval: c.Interval, Logger: log, Report: status.Report,
 		})
 	})
 	g.Go(func() error {
 		return gateway.Serve(ctx, l, gateway.Options{
-			Dial: gateway.TCP(c.Upstream), Cluster: gateway.NewCluster(client), Metadata: metadata, Reader: remote.Reader,
+			Dial:    func(ctx context.Context) (net.Conn, error) { return e.Dial(ctx, c.Upstream) },
+			Cluster: gateway.NewCluster(cluster.Admin), Metadata: metadata, Reader: remote.Reader,
 			ReadTimeout: c.Storage.ReadTimeout, Report: status.Report,
 		})
 	})

@@ -15,7 +15,6 @@ import (
 
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -36,84 +35,83 @@ var errStop = errors.New("no more are wanted")
 
 // Read passes the records to use, while that returns true.
 func (q Query) Read(ctx context.Context, p catalog.Partition, use func(*kgo.Record) bool) error {
-	from := max(q.Offset, p.LogStart())
-	next, stop := iter.Pull2(catalog.Log(catalog.Manifests(ctx, q.Bucket, p.Partition, from), from))
-	defer stop()
-	c := &cursor{Query: q, next: next, use: use}
-	for first := true; c.peek(0); first, c.ahead = false, c.ahead[1:] {
-		piece := c.ahead[0]
-		if piece.First > from && c.At.IsZero() && (!first || q.Offset > 0 || p.Note != nil) {
-			q.Notice(fmt.Errorf("the bucket does not hold offsets %d to %d of %s", from, piece.First-1, p))
+	stored, err := catalog.LoadFrom(ctx, q.Bucket, p, max(q.Offset, p.LogStart()))
+	if err != nil {
+		return err
+	}
+	h, tip := stored.ForReaders()
+	if q.Offset > 0 {
+		h.LogStart = max(h.LogStart, q.Offset)
+	}
+	c := &cursor{Query: q, use: use}
+	for log := h.Log(tip); len(log) > 0; log = log[1:] {
+		if log[0].Segment == nil {
+			err = c.skip(p, stored, log[0])
+		} else {
+			err = c.read(ctx, log[0], segment.SegmentsOf(log[1:]))
 		}
-		if err := c.read(ctx, piece); errors.Is(err, errStop) {
+		if errors.Is(err, errStop) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		from = piece.Last + 1
 	}
-	return c.err
+	return nil
 }
 
 type cursor struct {
 	Query
-	use   func(*kgo.Record) bool
-	next  func() (catalog.Piece, error, bool)
-	ahead []catalog.Piece
-	err   error
+	use func(*kgo.Record) bool
 }
 
-// peek reports whether ahead has a piece at i.
-func (c *cursor) peek(i int) bool {
-	if i == len(c.ahead) && c.err == nil {
-		if piece, err, ok := c.next(); ok && err == nil {
-			c.ahead = append(c.ahead, piece)
-		} else {
-			c.err = err
+// skip fails at a hole that an unreadable manifest may stand for.
+func (c *cursor) skip(p catalog.Partition, stored *catalog.Stored, hole segment.Span) error {
+	for _, e := range stored.Unreadable {
+		if hole.First <= e.StartOffset && e.StartOffset <= hole.Last {
+			return e.Damage
 		}
 	}
-	return i < len(c.ahead)
-}
-
-func (c *cursor) later(yield func(segment.Metadata) bool) {
-	for i := 1; c.peek(i) && yield(c.ahead[i].Metadata); i++ {
+	if c.At.IsZero() {
+		c.Notice(fmt.Errorf("the bucket does not hold offsets %d to %d of %s", hole.First, hole.Last, p))
 	}
+	return nil
 }
 
 var decompressor = kgo.DefaultDecompressor()
 
-func (c *cursor) read(ctx context.Context, piece catalog.Piece) (failure error) {
+func (c *cursor) read(ctx context.Context, span segment.Span, later iter.Seq[segment.Metadata]) (failure error) {
 	if !c.At.IsZero() {
-		if piece.MaxTimestamp < c.At.UnixMilli() {
+		if span.Segment.MaxTimestamp < c.At.UnixMilli() {
 			return nil
 		}
-		index, err := c.Reader.Index(ctx, piece.Metadata, segment.TimeIndex)
+		index, err := c.Reader.Index(ctx, *span.Segment, segment.TimeIndex)
 		if err != nil {
 			return err
 		}
-		piece.First = max(piece.First, segment.FloorOffset(piece.Metadata, index, c.At.UnixMilli()))
+		span.First = max(span.First, segment.FloorOffset(*span.Segment, index, c.At.UnixMilli()))
 	}
-	aborted, undecided := map[int64][]rlmm.Range{}, int64(math.MaxInt64)
+	aborted, undecided := map[int64][]segment.Range{}, int64(math.MaxInt64)
 	if !c.Uncommitted {
-		all, first, err := c.Reader.Aborted(ctx, piece.Metadata, c.later)
-		if err = errors.Join(err, c.err); err != nil {
+		all, first, err := c.Reader.Aborted(ctx, *span.Segment, later)
+		if err != nil {
 			return err
 		}
 		for _, a := range all {
-			aborted[a.Producer] = append(aborted[a.Producer], rlmm.Range{First: a.First, Last: a.Last})
+			aborted[a.Producer] = append(aborted[a.Producer], segment.Range{First: a.First, Last: a.Last})
 		}
 		undecided = first
 	}
-	_, err := c.Reader.Batches(ctx, piece.Metadata, piece.First, func(b segment.Batch, data []byte) bool {
+	_, err := c.Reader.Batches(ctx, *span.Segment, span.First, func(b segment.Batch, data []byte) bool {
 		switch {
-		case b.FirstOffset > piece.Last:
+		case b.FirstOffset > span.Last:
 			return false
 		case b.FirstOffset >= undecided:
-			c.Notice(fmt.Errorf("the bucket does not say how the transaction at offset %d of %s ended; --uncommitted reads on", undecided, piece.ID.Partition))
+			c.Notice(fmt.Errorf("the bucket does not say how the transaction at offset %d of %s ended; --uncommitted reads on", undecided, span.Segment.ID.Partition))
 			failure = errStop
-		case b.Control, b.Transactional && slices.ContainsFunc(aborted[b.Producer], func(r rlmm.Range) bool { return r.First <= b.FirstOffset && b.FirstOffset <= r.Last }):
+		case b.Control, b.Transactional && slices.ContainsFunc(aborted[b.Producer], func(r segment.Range) bool { return r.First <= b.FirstOffset && b.FirstOffset <= r.Last }):
 		default:
-			failure = c.pass(piece, data)
+			failure = c.pass(span, data)
 		}
 		return failure == nil
 	})
@@ -123,8 +121,8 @@ func (c *cursor) read(ctx context.Context, piece catalog.Piece) (failure error) 
 	return failure
 }
 
-func (c *cursor) pass(piece catalog.Piece, data []byte) error {
-	batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: piece.First, Partition: piece.ID.Partition.Index},
+func (c *cursor) pass(span segment.Span, data []byte) error {
+	batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: span.First, Partition: span.Segment.ID.Partition.Index},
 		&kmsg.FetchResponseTopicPartition{RecordBatches: data}, decompressor, nil)
 	for _, r := range batch.Records {
 		if r.Timestamp.Before(c.At.Truncate(time.Millisecond)) {
@@ -135,7 +133,7 @@ func (c *cursor) pass(piece catalog.Piece, data []byte) error {
 		}
 	}
 	if batch.Err != nil {
-		return fmt.Errorf("decode a batch of %s: %w", piece.ID, batch.Err)
+		return fmt.Errorf("decode a batch of %s: %w", span.Segment.ID, batch.Err)
 	}
 	return nil
 }

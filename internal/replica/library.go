@@ -15,7 +15,6 @@ import (
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/gateway"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -41,9 +40,11 @@ type topic struct {
 }
 
 type log struct {
-	*catalog.Stored
-	chain  []rlmm.Piece
-	stable int64
+	stored  *catalog.Stored
+	history segment.History
+	tip     segment.Tip
+	spans   []segment.Span // with no holes
+	stable  int64
 }
 
 func newLibrary(ctx context.Context, bucket *rsm.Bucket, reader *fetch.Reader) *library {
@@ -91,26 +92,24 @@ func (l *library) log(ctx context.Context, p segment.Partition) (*log, error) {
 func (l *library) loadLog(ctx context.Context, p segment.Partition, old *log) (_ *log, err error) {
 	var known *catalog.Stored
 	if old != nil {
-		known = old.Stored
+		known = old.stored
 	}
 	partition, next := catalog.Partition{Partition: p}, &log{}
 	if partition.Note, err = l.bucket.ReadNote(ctx, p); err != nil {
 		return nil, err
 	}
-	if next.Stored, err = catalog.Load(ctx, l.bucket, partition, known); err != nil {
+	if next.stored, err = catalog.Load(ctx, l.bucket, partition, known); err != nil {
 		return nil, err
 	}
-	// A damaged segment stays in the log, where it is an error: without it, readers would start or stop elsewhere.
-	if len(next.Unreadable) > 0 {
-		return nil, next.Unreadable[0]
-	}
-	next.Stored = next.WithDamaged()
-	if next.chain, next.stable = next.Chain(), next.End; len(next.chain) == 0 {
+	next.history, next.tip = next.stored.ForReaders()
+	next.stable = next.tip.End
+	next.spans = slices.DeleteFunc(next.history.Log(next.tip), func(s segment.Span) bool { return s.Segment == nil })
+	if len(next.spans) == 0 {
 		return next, nil
 	}
-	if last := next.chain[len(next.chain)-1].Segment; !next.Entries[last.ID.UUID].KnowsAborted {
-		_, undecided, err := l.reader.Aborted(ctx, *last, rlmm.SegmentsOf(nil))
-		next.stable = max(min(next.End, undecided), next.chain[0].First)
+	if last := next.spans[len(next.spans)-1].Segment; !next.stored.Entries[last.ID.UUID].KnowsAborted {
+		_, undecided, err := l.reader.Aborted(ctx, *last, segment.SegmentsOf(nil))
+		next.stable = max(min(next.tip.End, undecided), next.spans[0].First)
 		return next, err
 	}
 	return next, nil
@@ -129,9 +128,9 @@ func (l *library) following(m segment.Metadata) (next segment.Metadata, ok bool)
 	if f.value == nil {
 		return next, false
 	}
-	chain := f.value.chain
-	if i := sort.Search(len(chain), func(i int) bool { return chain[i].Last > m.EndOffset }); i < len(chain) {
-		return *chain[i].Segment, true
+	spans := f.value.spans
+	if i := sort.Search(len(spans), func(i int) bool { return spans[i].Last > m.EndOffset }); i < len(spans) {
+		return *spans[i].Segment, true
 	}
 	return next, false
 }
@@ -158,19 +157,19 @@ func (l *library) Bounds(ctx context.Context, p segment.Partition) (gateway.Boun
 	if err != nil {
 		return gateway.Bounds{}, err
 	}
-	return gateway.Bounds{Start: log.End, Stable: log.stable, End: log.End, StartEpoch: log.Epoch}, nil
+	return gateway.Bounds{Start: log.tip.End, Stable: log.stable, End: log.tip.End, StartEpoch: log.tip.Epochs[0].Epoch}, nil
 }
 
 // Knows implements [gateway.Metadata].
 func (*library) Knows(context.Context, segment.Partition) (bool, error) { return true, nil }
 
 // History implements [gateway.Metadata].
-func (l *library) History(ctx context.Context, p segment.Partition, _ bool) (*rlmm.History, error) {
+func (l *library) History(ctx context.Context, p segment.Partition, _ bool) (*segment.History, error) {
 	log, err := l.log(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	return &log.History, nil
+	return &log.history, nil
 }
 
 // SetLogStart implements [gateway.Metadata].

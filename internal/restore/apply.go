@@ -2,11 +2,14 @@ package restore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -33,14 +36,14 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 	if err != nil {
 		return err
 	}
-	if err := p.bind(ctx, h.order.Target, waiting, progress); err != nil {
+	if err := p.bind(ctx, h, waiting, progress); err != nil {
 		return err
 	}
 	progress("adding the replicas", 0, 0)
-	if err := p.replicate(ctx, h.order.Seeds); err != nil {
+	if err := p.replicate(ctx, h); err != nil {
 		return err
 	}
-	if err := p.setRetention(ctx); err != nil {
+	if err := p.setRetention(ctx, h); err != nil {
 		return err
 	}
 	return h.lift(ctx)
@@ -48,7 +51,7 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 
 func (p *Plan) seed(ctx context.Context, h *hold) error {
 	brokers := inTurns(p.site.Cluster.Brokers)
-	h.order = order{Version: orderVersion, Source: p.TopicID}
+	h.order = order{Version: orderVersion, Serial: h.order.Serial, Source: p.TopicID}
 	for i, partition := range p.Partitions {
 		h.order.Seeds = append(h.order.Seeds, seed{brokers[i%len(brokers)], partition.Start, partition.End, partition.Next})
 	}
@@ -58,17 +61,13 @@ func (p *Plan) seed(ctx context.Context, h *hold) error {
 // claim makes sure that the topic is the one that was seeded, and returns the partitions that are not served yet.
 func (p *Plan) claim(ctx context.Context, h *hold) (waiting []Partition, err error) {
 	topic := p.site.Cluster.Topics[p.To]
-	if target := h.order.Target; target != (segment.UUID{}) && target != topic.ID || len(topic.Partitions) != len(p.Partitions) {
-		return nil, fmt.Errorf("something else has created or changed the topic %s; delete it, and stop the clients that create it", p.To)
-	}
-	summaries, err := p.site.Metadata.Summaries()
-	if err != nil {
+	if waiting, err = p.unserved(ctx, topic); err != nil {
 		return nil, err
 	}
-	for _, partition := range p.Partitions {
-		if !summaries[topic.Partition(partition.Index)].Served {
-			waiting = append(waiting, partition)
-		}
+	// A topic that we have made is served only once the order names it.
+	isOurs := h.order.Target == topic.ID || (h.order.Target == segment.UUID{} && len(waiting) == len(p.Partitions))
+	if !isOurs || len(topic.Partitions) < len(p.Partitions) {
+		return nil, fmt.Errorf("something else has created the topic %s; free the name with --cancel, and restore under another with --to", p.To)
 	}
 	if waiting == nil {
 		return nil, nil
@@ -77,30 +76,71 @@ func (p *Plan) claim(ctx context.Context, h *hold) (waiting []Partition, err err
 	if err := h.command(ctx, stepClear); err != nil {
 		return nil, err
 	}
-	return waiting, p.checkSeeded(ctx, waiting)
+	if waiting, err = p.unserved(ctx, topic); err != nil {
+		return nil, err
+	}
+	return waiting, p.checkSeeded(ctx, topic, waiting)
+}
+
+func (p *Plan) unserved(ctx context.Context, topic admin.Topic) (waiting []Partition, err error) {
+	if err := p.site.Metadata.Load(ctx); err != nil {
+		return nil, err
+	}
+	summaries, err := p.site.Metadata.Summaries()
+	for _, partition := range p.Partitions {
+		if !summaries[topic.Partition(partition.Index)].Served {
+			waiting = append(waiting, partition)
+		}
+	}
+	return waiting, err
 }
 
 // bind releases each partition once its segments are stored and checked.
-func (p *Plan) bind(ctx context.Context, target segment.UUID, waiting []Partition, progress Progress) error {
+func (p *Plan) bind(ctx context.Context, h *hold, waiting []Partition, progress Progress) error {
 	var done atomic.Int64
 	var total int64
 	for _, partition := range waiting {
 		total += int64(len(partition.parts))
 	}
-	g, ctx := errgroup.WithContext(ctx)
+	g, gctx := errgroup.WithContext(ctx)
 	g.SetLimit(4)
 	for _, partition := range waiting {
+		c := &copier{
+			bucket: p.site.Bucket, plan: partition, clusterID: p.site.Cluster.ID,
+			to:     segment.Partition{TopicID: h.order.Target, Topic: p.To, Index: partition.Index},
+			copied: func() { progress("copying the segments", done.Add(1), total) },
+		}
 		g.Go(func() error {
-			to := segment.Partition{TopicID: target, Topic: p.To, Index: partition.Index}
-			segments, err := copyParts(ctx, p.site.Bucket, partition, to, p.site.Cluster.ID, func() { progress("copying the segments", done.Add(1), total) })
-			if err == nil && !p.site.Offload {
-				err = p.setLogStart(ctx, partition)
+			if err := errors.Join(p.release(gctx, h, c), p.tidy(ctx, c)); err != nil {
+				return fmt.Errorf("restore %s: %w", c.to, err)
 			}
-			if err != nil {
-				return fmt.Errorf("restore %s: %w", to, err)
-			}
-			return p.site.Metadata.Adopt(ctx, to, segments, partition.Start)
+			return nil
 		})
 	}
 	return g.Wait()
+}
+
+func (p *Plan) release(ctx context.Context, h *hold, c *copier) error {
+	segments, err := c.copyAll(ctx)
+	if err != nil {
+		return err
+	}
+	if !p.site.Offload {
+		if err := p.setLogStart(ctx, h, c.to, c.plan.Start); err != nil {
+			return err
+		}
+	}
+	if err := h.check(ctx); err != nil {
+		return err
+	}
+	return p.site.Metadata.Adopt(ctx, c.to, rlmm.Adoption{Segments: segments, LogStart: c.plan.Start})
+}
+
+// tidy does nothing while the partition is not served: another attempt may yet record any copy.
+func (p *Plan) tidy(ctx context.Context, c *copier) error {
+	recorded, served, err := p.site.Metadata.ServedCopies(ctx, c.to)
+	if err != nil || !served {
+		return err
+	}
+	return c.tidy(ctx, recorded)
 }

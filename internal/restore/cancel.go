@@ -2,13 +2,23 @@ package restore
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
+	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/site"
 	"github.com/tierd/tierd/segment"
 )
+
+// A cancellation is what giving a restore up takes.
+type cancellation struct {
+	deletesTopic bool
+	garbage      []segment.Metadata
+	onlyCopies   int // that the source no longer has, and that stay
+}
 
 // Cancel ends a restore to the name topic that did not finish, if apply is set,
 // and says what that takes. It removes nothing that is not also in the source.
@@ -16,38 +26,121 @@ func Cancel(ctx context.Context, s *site.Site, topic string, apply bool) (steps 
 	o, err := heldOrder(ctx, s, topic)
 	if err != nil {
 		return "", err
-	} else if o == nil {
+	}
+	if o == nil {
 		return "", fmt.Errorf("no restore to the name %s is under way", topic)
 	}
-	made, exists := s.Cluster.Topics[topic]
-	if steps = "remove the seeds and the copies so far, and free the name " + topic; exists {
-		_, ends, err := localOffsets(ctx, s, topic)
-		if err != nil {
-			return "", err
-		}
-		for i, end := range ends {
-			if made.ID != o.Target || int(i) >= len(o.Seeds) || end.Offset > o.Seeds[i].Next {
-				return "", fmt.Errorf("the topic %s may hold records that are not in the source; finish the restore, or delete the topic first", topic)
-			}
-		}
+	h := &hold{site: s, topic: topic, order: *o}
+	c, err := h.planCancel(ctx)
+	if err != nil {
+		return "", err
+	}
+	steps = "remove the seeds and the copies so far, and free the name " + topic
+	if c.deletesTopic {
 		steps = "delete the unfinished topic, " + steps
+	}
+	if c.onlyCopies > 0 {
+		steps += fmt.Sprintf("; but keep %s under the topic id %s, which the source no longer has", human.Count(c.onlyCopies, "segment"), o.Target)
 	}
 	if !apply {
 		return steps, nil
 	}
-	if exists {
-		if _, err := kadm.NewClient(s.Client).DeleteTopic(ctx, topic); err != nil {
-			return steps, fmt.Errorf("delete %s: %w", topic, err)
+	return steps, h.cancel(ctx)
+}
+
+// cancel stops every other attempt first, and only then looks at what it may remove.
+func (h *hold) cancel(ctx context.Context) error {
+	if err := h.command(ctx, stepCancel); err != nil {
+		return err
+	}
+	if err := h.site.Reach(ctx); err != nil {
+		return err
+	}
+	c, err := h.planCancel(ctx)
+	if err != nil {
+		return errors.Join(err, h.command(ctx, stepClear)) // So the restore can still be finished.
+	}
+	if c.deletesTopic {
+		if err := h.site.Admin.DeleteTopic(ctx, h.order.Target); err != nil {
+			return fmt.Errorf("delete %s: %w", h.topic, err)
 		}
 	}
-	for i := 0; i < len(o.Seeds) && o.Target != (segment.UUID{}); i++ {
-		if err := removeCopies(ctx, s.Bucket, segment.Partition{TopicID: o.Target, Topic: topic, Index: int32(i)}, nil); err != nil {
-			return steps, err
+	if len(c.garbage) > 0 {
+		if err := h.site.Bucket.Delete(ctx, c.garbage...); err != nil {
+			return err
 		}
 	}
-	h := &hold{site: s, topic: topic, order: *o}
-	if err := h.command(ctx, stepClear); err != nil {
-		return steps, err
+	return h.lift(ctx)
+}
+
+func (h *hold) planCancel(ctx context.Context) (c cancellation, err error) {
+	o := h.order
+	if o.Target == (segment.UUID{}) {
+		return c, nil // Nothing has been copied, and a topic of that name is not known to be ours.
 	}
-	return steps, h.lift(ctx)
+	topic := h.site.Cluster.Topics[h.topic]
+	c.deletesTopic = topic.ID == o.Target
+	if c.deletesTopic {
+		if err := h.checkUnwritten(ctx, topic); err != nil {
+			return c, err
+		}
+	}
+	stored, err := catalog.Topics(ctx, h.site.Bucket, "")
+	if err != nil {
+		return c, err
+	}
+	var source catalog.Topic
+	if i := slices.IndexFunc(stored, func(t catalog.Topic) bool { return t.ID == o.Source }); i >= 0 {
+		source = stored[i]
+	}
+	for i := range int32(len(o.Seeds)) {
+		if err := c.add(ctx, h.site, source.Partition(i), segment.Partition{TopicID: o.Target, Topic: h.topic, Index: i}); err != nil {
+			return c, err
+		}
+	}
+	if c.deletesTopic && c.onlyCopies > 0 {
+		return c, fmt.Errorf("the source no longer has %s that %s has copied; finish the restore, or delete the topic first", human.Count(c.onlyCopies, "segment"), h.topic)
+	}
+	return c, nil
+}
+
+func (h *hold) checkUnwritten(ctx context.Context, topic admin.Topic) error {
+	_, ends, err := localOffsets(ctx, h.site, topic, len(topic.Partitions))
+	for i, end := range ends {
+		var seeded int64
+		if i < len(h.order.Seeds) {
+			seeded = h.order.Seeds[i].Next
+		}
+		if err == nil && end.Offset > seeded {
+			return fmt.Errorf("the topic %s may hold records that are not in the source; finish the restore, or delete the topic first", h.topic)
+		}
+	}
+	return err
+}
+
+// add sorts the objects of one partition of the new topic. Those that a broker has uploaded are its daemon's to remove.
+func (c *cancellation) add(ctx context.Context, s *site.Site, source catalog.Partition, target segment.Partition) error {
+	copies, err := catalog.Load(ctx, s.Bucket, catalog.Partition{Partition: target}, nil)
+	if err != nil {
+		return err
+	}
+	originals, err := catalog.Load(ctx, s.Bucket, source, nil)
+	if err != nil {
+		return err
+	}
+	inSource := coverOf(originals.History.Segments)
+	for l, err := range s.Bucket.Walk(ctx, target, 0) {
+		if err != nil {
+			return err
+		}
+		switch e := copies.Entries[l.ID.UUID]; {
+		case e != nil && e.BrokerID < 0 && inSource(e.Metadata):
+			c.garbage = append(c.garbage, e.Metadata)
+		case l.Manifest < 0 && inSource(segment.Metadata{StartOffset: l.StartOffset, EndOffset: l.StartOffset}):
+			c.garbage = append(c.garbage, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: segment.CopyFinished})
+		case l.Manifest >= 0:
+			c.onlyCopies++
+		}
+	}
+	return nil
 }

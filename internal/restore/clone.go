@@ -1,13 +1,14 @@
 package restore
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"maps"
 	"slices"
 	"time"
 
@@ -27,143 +28,209 @@ const parallelClones = 16
 // new cluster hands out the old producer ids again, so their state must not come back.
 var noProducers = append(binary.BigEndian.AppendUint32([]byte{0, 1}, crc32.Checksum(make([]byte, 4), crc32.MakeTable(crc32.Castagnoli))), 0, 0, 0, 0)
 
-// metadata gives the segment the same id in every attempt. It has the new partition's first leader epoch.
-func (p part) metadata(to segment.Partition) segment.Metadata {
-	m := segment.Metadata{
-		StartOffset: p.First, EndOffset: p.Last, MaxTimestamp: p.maxTimestamp, EventTime: time.Now().UnixMilli(), BrokerID: -1,
-		State: segment.CopyFinished, Size: segment.BatchHeaderSize, Epochs: []segment.Epoch{{Start: p.First}},
+// A partKey is the first half of a copy's id, and is the same in every attempt.
+// The second half is random, so that an attempt that wakes late overwrites nothing.
+type partKey [8]byte
+
+func keyOf(id segment.ID) partKey { return partKey(id.UUID[:8]) }
+
+func (p part) key(to segment.Partition) partKey {
+	if p.copied {
+		return keyOf(p.source.ID)
 	}
 	var source segment.UUID
 	if p.source != nil {
-		source, m.Size = p.source.ID.UUID, p.source.Size
+		source = p.source.ID.UUID
 	}
 	sum := sha256.Sum256(fmt.Append(nil, to.TopicID, to.Index, source, p.Range))
-	m.ID = segment.ID{Partition: to, UUID: segment.UUID(sum[:16])}
+	return partKey(sum[:8])
+}
+
+// metadata has a new id, and the new partition's first leader epoch.
+func (p part) metadata(to segment.Partition) segment.Metadata {
+	m := segment.Metadata{
+		ID:          segment.ID{Partition: to},
+		StartOffset: p.First, EndOffset: p.Last, MaxTimestamp: p.maxTimestamp, EventTime: time.Now().UnixMilli(), BrokerID: -1,
+		State: segment.CopyFinished, Size: segment.BatchHeaderSize, Epochs: []segment.Epoch{{Start: p.First}},
+	}
+	if p.source != nil {
+		m.Size = p.source.Size
+	}
+	key := p.key(to)
+	_, _ = rand.Read(m.ID.UUID[copy(m.ID.UUID[:], key[:]):]) // It never fails.
 	return m
 }
 
-// copyParts stores the segments of the partition to, which is not served yet, and checks them.
-func copyParts(ctx context.Context, bucket *rsm.Bucket, p Partition, to segment.Partition, clusterID string, copied func()) ([]segment.Metadata, error) {
-	type opened struct {
-		part
-		*rsm.Segment
+// A copier stores the segments of a partition that is not served yet.
+type copier struct {
+	bucket    *rsm.Bucket
+	plan      Partition
+	to        segment.Partition
+	clusterID string
+	copied    func()
+
+	made []segment.Metadata // by this attempt, or begun
+}
+
+type openedPart struct {
+	part
+	*rsm.Segment
+}
+
+func (c *copier) open(ctx context.Context, p part) (o openedPart, err error) {
+	o.part = p
+	if p.source != nil {
+		o.Segment, err = c.bucket.Open(ctx, p.source.Metadata)
 	}
-	newestFirst := slices.Clone(p.parts)
-	slices.Reverse(newestFirst)
-	g, gctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelClones)
-	done, err := listFinished(ctx, bucket, to)
+	return o, err
+}
+
+// copyAll returns the segments to record, once they are checked. It deletes
+// nothing: what earlier attempts have left over is among them, as garbage.
+func (c *copier) copyAll(ctx context.Context) ([]segment.Metadata, error) {
+	earlier, err := catalog.Load(ctx, c.bucket, catalog.Partition{Partition: c.to}, nil)
 	if err != nil {
 		return nil, err
 	}
+	whole := map[partKey]segment.Metadata{}
+	for _, m := range earlier.History.Segments {
+		if twin, ok := whole[keyOf(m.ID)]; !ok || bytes.Compare(m.ID.UUID[:], twin.ID.UUID[:]) < 0 {
+			whole[keyOf(m.ID)] = m
+		}
+	}
+
+	newestFirst := slices.Clone(c.plan.parts)
+	slices.Reverse(newestFirst)
+	g, gctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelClones)
 	var segments []segment.Metadata
 	var aborted []segment.Aborted
-	for o, err := range ordered.Map(gctx, ordered.Of(slices.Values(newestFirst)), parallelClones, func(ctx context.Context, p part) (o opened, err error) {
-		if o.part = p; p.source != nil {
-			o.Segment, err = bucket.Open(ctx, p.source.Metadata)
-		}
-		return o, err
-	}) {
+	for o, err := range ordered.Map(gctx, ordered.Of(slices.Values(newestFirst)), parallelClones, c.open) {
 		if err != nil {
 			return nil, cmp.Or(g.Wait(), fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err))
 		}
-		m, indexes := o.metadata(to), [5][]byte{segment.ProducerSnapshot: noProducers, segment.LeaderEpochs: checkpoint(p.Start)}
 		if o.Segment != nil {
-			for _, kind := range []segment.Index{segment.OffsetIndex, segment.TimeIndex} {
-				index, _ := o.Index(kind) // always there
-				indexes[kind] = segment.CutIndex(m, kind, index, m.EndOffset)
-			}
 			own, _ := o.Index(segment.TransactionIndex) // none has no entries
 			aborted = overlapping(o.part, own, aborted)
-			indexes[segment.TransactionIndex] = transactionIndex(aborted, m.EndOffset)
 		}
-		m.TxnIndexEmpty = indexes[segment.TransactionIndex] == nil
-		segments = append(segments, m)
+		if m, ok := whole[o.key(c.to)]; ok {
+			segments = append(segments, m)
+			c.copied()
+			continue
+		}
+		if o.part.copied {
+			return nil, cmp.Or(g.Wait(), fmt.Errorf("the earlier copy %s is not whole in the bucket", c.bucket.Name(o.source.Metadata)))
+		}
+		m := o.metadata(c.to)
+		restored := c.rewrite(o, m, aborted)
+		m.TxnIndexEmpty = restored.Indexes[segment.TransactionIndex] == nil
+		segments, c.made = append(segments, m), append(c.made, m)
 		g.Go(func() error {
-			defer copied()
-			switch _, ok := done[m.ID.UUID]; {
-			case ok:
-				return nil
-			case o.Segment == nil:
-				return bucket.Write(gctx, m, batches.Empty(m.StartOffset, m.EndOffset), indexes, clusterID)
+			defer c.copied()
+			if o.Segment == nil {
+				return c.bucket.Write(gctx, m, batches.Empty(m.StartOffset, m.EndOffset), restored.Indexes, c.clusterID)
 			}
-			return bucket.Clone(gctx, o.Segment, m, min(o.end, o.End), indexes, clusterID)
+			return c.bucket.Clone(gctx, o.Segment, m, restored)
 		})
 	}
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
 	slices.Reverse(segments)
-	return segments, checkCopies(ctx, bucket, to, segments)
+	return append(segments, leftOver(earlier, segments)...), c.check(ctx, earlier, segments)
 }
 
-func listFinished(ctx context.Context, bucket *rsm.Bucket, p segment.Partition) (map[segment.UUID]struct{}, error) {
-	done := map[segment.UUID]struct{}{}
-	for id, err := range bucket.Segments(ctx, p) {
-		if err != nil {
-			return nil, err
-		}
-		done[id] = struct{}{}
+// rewrite returns all of m but its log.
+func (c *copier) rewrite(o openedPart, m segment.Metadata, aborted []segment.Aborted) rsm.Restored {
+	r := rsm.Restored{ClusterID: c.clusterID}
+	r.Indexes[segment.ProducerSnapshot] = noProducers
+	r.Indexes[segment.LeaderEpochs] = checkpoint(c.plan.Start)
+	if o.Segment == nil {
+		return r
 	}
-	return done, nil
+	for _, kind := range []segment.Index{segment.OffsetIndex, segment.TimeIndex} {
+		index, _ := o.Index(kind) // always there
+		r.Indexes[kind] = segment.CutIndex(m, kind, index, m.EndOffset)
+	}
+	r.Indexes[segment.TransactionIndex] = transactionIndex(aborted, m.EndOffset)
+	r.End = min(o.end, o.End)
+	r.Open = cmp.Or(o.scanned, openAtEnd(o.Segment))
+	if o.breaks {
+		r.Open = &[]segment.Open{} // They are aborted here.
+	}
+	return r
 }
 
-// overlapping returns the aborted transactions of p, given its own index and
-// those of the part after it: another plugin indexes each only where it ends.
-func overlapping(p part, own []byte, later []segment.Aborted) []segment.Aborted {
-	all := map[[2]int64]segment.Aborted{}
-	for _, o := range p.open {
-		// It needs no marker: a fetch reads one segment, and brings its own list.
-		all[[2]int64{o.Producer, o.First}] = segment.Aborted{Producer: o.Producer, First: o.First, Last: p.Last + 1}
-	}
-	for _, a := range slices.AppendSeq(slices.Clip(later), segment.AbortedIn(own)) {
-		if a.First <= p.Last {
-			all[[2]int64{a.Producer, a.First}] = a
-		}
-	}
-	return slices.SortedFunc(maps.Values(all), func(a, b segment.Aborted) int {
-		return cmp.Or(cmp.Compare(a.Last, b.Last), cmp.Compare(a.First, b.First))
-	})
-}
-
-// transactionIndex sets the stable offsets so that a broker reads all of it, and no later one.
-func transactionIndex(aborted []segment.Aborted, last int64) (index []byte) {
-	for i, a := range aborted {
-		if a.Stable = 0; i == len(aborted)-1 {
-			a.Stable = last + 1
-		}
-		index = a.AppendTo(index)
-	}
-	return index
-}
-
-// checkCopies also removes what an earlier attempt has copied, and this one does not want.
-func checkCopies(ctx context.Context, bucket *rsm.Bucket, to segment.Partition, segments []segment.Metadata) error {
-	stored, err := catalog.Load(ctx, bucket, catalog.Partition{Partition: to}, nil)
+func (c *copier) check(ctx context.Context, earlier *catalog.Stored, segments []segment.Metadata) error {
+	stored, err := catalog.Load(ctx, c.bucket, catalog.Partition{Partition: c.to}, earlier)
 	if err != nil {
 		return err
 	}
-	wanted := map[segment.UUID]bool{}
 	for _, m := range segments {
-		e := stored.Entries[m.ID.UUID]
-		if wanted[m.ID.UUID] = true; e == nil || e.Damage != nil {
-			return cmp.Or(bucket.Delete(ctx, m), fmt.Errorf("the copy %s is not whole in the bucket", bucket.Name(m)))
+		if e := stored.Entries[m.ID.UUID]; e == nil || e.Damage != nil {
+			return fmt.Errorf("the copy %s is not whole in the bucket", c.bucket.Name(m))
 		}
 	}
-	return removeCopies(ctx, bucket, to, wanted)
+	return nil
 }
 
-func removeCopies(ctx context.Context, bucket *rsm.Bucket, of segment.Partition, keep map[segment.UUID]bool) error {
-	var unwanted []segment.Metadata
-	for l, err := range bucket.Walk(ctx, of, 0) {
-		if err != nil {
-			return err
-		} else if !keep[l.ID.UUID] {
-			unwanted = append(unwanted, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: segment.CopyFinished})
+// leftOver returns, as deleted, the copies of earlier attempts whose records are all in wanted segments.
+func leftOver(earlier *catalog.Stored, wanted []segment.Metadata) (garbage []segment.Metadata) {
+	isWanted := map[segment.ID]bool{}
+	for _, m := range wanted {
+		isWanted[m.ID] = true
+	}
+	covered := coverOf(wanted)
+	for _, e := range earlier.Entries {
+		if m := e.Metadata; m.BrokerID < 0 && !isWanted[m.ID] && covered(m) {
+			m.State = segment.DeleteStarted
+			garbage = append(garbage, m)
 		}
 	}
-	if unwanted == nil {
+	return garbage
+}
+
+// coverOf returns a function that reports whether segments, which are by start offset, hold every offset of another that has a record.
+func coverOf(segments []segment.Metadata) func(segment.Metadata) bool {
+	var stretches []segment.Range
+	for _, m := range segments {
+		if isFiller(m) {
+			continue
+		}
+		if last := len(stretches) - 1; last >= 0 && m.StartOffset <= stretches[last].Last+1 {
+			stretches[last].Last = max(stretches[last].Last, m.EndOffset)
+		} else {
+			stretches = append(stretches, segment.Range{First: m.StartOffset, Last: m.EndOffset})
+		}
+	}
+	return func(m segment.Metadata) bool {
+		return isFiller(m) || slices.ContainsFunc(stretches, func(r segment.Range) bool { return r.First <= m.StartOffset && m.EndOffset <= r.Last })
+	}
+}
+
+// tidy is called once the partition is served, with all that is recorded of it. From then on no
+// attempt can record a copy that had no manifest yet. It removes those that were begun for a part
+// of this plan, and the whole ones of this attempt for which another attempt's have been recorded.
+func (c *copier) tidy(ctx context.Context, recorded []segment.Metadata) error {
+	isRecorded, isPart := map[segment.ID]bool{}, map[partKey]bool{}
+	for _, m := range recorded {
+		isRecorded[m.ID] = true
+	}
+	for _, p := range c.plan.parts {
+		isPart[p.key(c.to)] = true
+	}
+	covered := coverOf(slices.DeleteFunc(recorded, func(m segment.Metadata) bool { return m.State != segment.CopyFinished }))
+	garbage := slices.DeleteFunc(slices.Clone(c.made), func(m segment.Metadata) bool { return isRecorded[m.ID] || !covered(m) })
+	for l, err := range c.bucket.Walk(ctx, c.to, 0) {
+		if err != nil {
+			return err
+		}
+		if l.Manifest < 0 && isPart[keyOf(l.ID)] && !isRecorded[l.ID] {
+			garbage = append(garbage, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: segment.CopyFinished})
+		}
+	}
+	if len(garbage) == 0 {
 		return nil
 	}
-	return bucket.Delete(ctx, unwanted...)
+	return c.bucket.Delete(ctx, garbage...)
 }

@@ -18,8 +18,9 @@ const orderVersion = 1
 
 // What an order asks of the daemons.
 const (
-	stepSeed  = "seed"
-	stepClear = "clear"
+	stepSeed   = "seed"
+	stepClear  = "clear"
+	stepCancel = "cancel" // To the daemons it is stepClear. No attempt goes on under it.
 )
 
 // An order is the content of a hold; docs/formats.md describes it. It also

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/internal/site"
 	"github.com/tierd/tierd/rlmm"
@@ -26,9 +28,11 @@ const (
 type Request struct {
 	Topic, TopicID, To string
 	Until              time.Time
-	Skip               int64 // offsets that are left unused after the restored ones
-	Replicas           int
-	Settings           map[string]string
+	// IncludeExpired restores the records before the log start too, as far as they are still stored.
+	IncludeExpired bool
+	Skip           int64 // offsets that are left unused after the restored ones
+	Replicas       int
+	Settings       map[string]string
 }
 
 // A Plan says all that a restore will do. Its JSON is that of `tierd restore --json`.
@@ -86,9 +90,18 @@ func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
 		if r.TopicID = cmp.Or(r.TopicID, begun.Source.String()); r.TopicID != begun.Source.String() {
 			return nil, fmt.Errorf("%s is being restored from the topic id %s; finish that, or end it with --cancel", p.To, begun.Source)
 		}
+		if begun.Step == stepCancel {
+			return nil, fmt.Errorf("the restore to %s is being cancelled; run it with --cancel --apply first", p.To)
+		}
 		p.State, p.order = Begun, *begun
 	}
+	if err := s.Metadata.CheckStore(ctx); err != nil {
+		return nil, err
+	}
 	source, err := catalog.One(ctx, s.Bucket, r.Topic, r.TopicID)
+	if errors.Is(err, catalog.ErrNoTopic) && p.resumes() { // The copies so far may be all that is left.
+		source, err = catalog.Topic{Name: r.Topic, ID: begun.Source}, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -101,15 +114,35 @@ func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
 			return nil, fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
 		}
 	}
+	if expired := p.expired(); expired > 0 && p.State == New {
+		p.remark("Left out: %s that lie before the log start, and are still stored. --include-expired restores them too.", human.Count(expired, "segment"))
+	}
 	return p, p.planTopic(ctx, source, r)
 }
 
+// resumes reports whether an earlier attempt has created the topic, and may have copied to it.
+func (p *Plan) resumes() bool {
+	topic, exists := p.site.Cluster.Topics[p.To]
+	return p.State == Begun && exists && topic.ID == p.order.Target
+}
+
+func (p *Plan) expired() (segments int) {
+	for _, partition := range p.Partitions {
+		segments += partition.Expired
+	}
+	return segments
+}
+
+// OnlyExpired reports whether the plan restores no record, though the bucket has some before the log start.
+func (p *Plan) OnlyExpired() bool {
+	restoresSome := slices.ContainsFunc(p.Partitions, func(partition Partition) bool { return partition.Segments > 0 })
+	return p.State == New && !restoresSome && p.expired() > 0
+}
+
 func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Request) error {
-	count, until := source.Count(), int64(math.MaxInt64)
+	count := source.Count()
 	if p.State == Begun {
 		count = int32(len(p.order.Seeds))
-	} else if !r.Until.IsZero() {
-		until = r.Until.UnixMilli()
 	}
 	if count > maxPartitions {
 		return fmt.Errorf("%s has %d partitions, and a restore takes up to %d; read it with `tierd replica`", p.Topic, count, maxPartitions)
@@ -124,25 +157,7 @@ func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Reque
 		}
 	}
 	for partition, err := range ordered.Map(ctx, indexes, 4, func(ctx context.Context, i int32) (Partition, error) {
-		if err := source.Partition(i).NoteError; err != nil {
-			return Partition{}, fmt.Errorf("%w; or delete it, to restore without the log start and the settings", err)
-		}
-		stored, err := catalog.Load(ctx, p.site.Bucket, source.Partition(i), nil)
-		if err != nil {
-			return Partition{}, err
-		}
-		if p.State == Begun {
-			d := p.order.Seeds[i]
-			if d.End == d.Start { // nothing is restored, and both lie after any offsets that are skipped
-				d.End = 0
-			}
-			partition, err := planPartition(ctx, reader, i, stored, d.End, until)
-			partition.continueAt(d.Next)
-			return partition, err
-		}
-		partition, err := planPartition(ctx, reader, i, stored, math.MaxInt64, until)
-		partition.continueAt(partition.End + r.Skip)
-		return partition, err
+		return p.planOne(ctx, reader, source.Partition(i), r)
 	}) {
 		if err != nil {
 			return err
@@ -152,13 +167,53 @@ func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Reque
 	return nil
 }
 
+func (p *Plan) planOne(ctx context.Context, reader *fetch.Reader, source catalog.Partition, r Request) (Partition, error) {
+	if source.NoteError != nil {
+		return Partition{}, fmt.Errorf("%w; or delete it, to restore without the log start and the settings", source.NoteError)
+	}
+	stored, err := catalog.Load(ctx, p.site.Bucket, source, nil)
+	if err != nil {
+		return Partition{}, err
+	}
+	s := scope{from: stored.History.LogStart, limit: math.MaxInt64, until: math.MaxInt64, asOf: math.MaxInt64}
+	if !r.Until.IsZero() {
+		s.until = r.Until.UnixMilli()
+	}
+	if r.IncludeExpired {
+		s.from, s.asOf = -1, s.until
+	}
+	if p.State != Begun {
+		partition, err := planPartition(ctx, reader, source.Index, stored, s)
+		if len(partition.parts) == 0 {
+			partition.End = max(partition.End, source.LogStart())
+		}
+		partition.continueAt(partition.End + r.Skip)
+		return partition, err
+	}
+
+	d := p.order.Seeds[source.Index]
+	s.from, s.limit, s.until, s.copies = d.Start, d.End, math.MaxInt64, &catalog.Stored{}
+	if p.resumes() {
+		copies := catalog.Partition{Partition: p.site.Cluster.Topics[p.To].Partition(source.Index)}
+		if s.copies, err = catalog.Load(ctx, p.site.Bucket, copies, nil); err != nil {
+			return Partition{}, err
+		}
+	}
+	partition, err := planPartition(ctx, reader, source.Index, stored, s)
+	if partition.End < d.End {
+		partition.Gaps = append(partition.Gaps, segment.Range{First: partition.End, Last: d.End - 1})
+	}
+	partition.continueAt(d.Next)
+	return partition, err
+}
+
 // restored reports whether the topic that exists is what this plan would make.
 func (p *Plan) restored() bool {
 	return slices.ContainsFunc(p.Partitions, func(partition Partition) bool {
 		to := p.site.Cluster.Topics[p.To].Partition(partition.Index)
 		copies, _ := p.site.Metadata.Copies(to) // a failure is a "no"
 		return len(partition.parts) > 0 && slices.ContainsFunc(copies, func(m segment.Metadata) bool {
-			return m.ID == partition.parts[len(partition.parts)-1].metadata(to).ID
+			return keyOf(m.ID) == partition.parts[len(partition.parts)-1].key(to)
 		})
 	})
 }

@@ -11,14 +11,17 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/tierd/tierd/chunkcache"
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -62,10 +65,124 @@ func newWorld(t *testing.T, segments ...[]int64) world {
 func (w world) plan(t *testing.T, logStart, limit, until int64) Partition {
 	stored, err := catalog.Load(t.Context(), w.bucket, catalog.Partition{Partition: fake.Partition, Note: &rsm.Note{LogStart: logStart}}, nil)
 	must(t, err)
-	p, err := planPartition(t.Context(), w.reader, 0, stored, limit, until)
+	s := scope{from: logStart, limit: limit, until: until, asOf: math.MaxInt64}
+	if limit != math.MaxInt64 { // It is a later attempt.
+		s.copies, err = catalog.Load(t.Context(), w.bucket, catalog.Partition{Partition: target}, nil)
+		must(t, err)
+	}
+	p, err := planPartition(t.Context(), w.reader, 0, stored, s)
 	must(t, err)
 	p.continueAt(p.End)
 	return p
+}
+
+func (w world) copier(p Partition) *copier {
+	return &copier{bucket: w.bucket, plan: p, to: target, copied: func() {}}
+}
+
+func offsetsOf(segments []segment.Metadata) (text string) {
+	for _, m := range segments {
+		text += fmt.Sprintf(" %d-%d", m.StartOffset, m.EndOffset)
+		if isFiller(m) {
+			text += ":empty"
+		}
+		if m.State != segment.CopyFinished {
+			text += ":garbage"
+		}
+	}
+	return text
+}
+
+// The first attempt has copied all, and is killed before it records that. Then the source loses segments.
+func TestALaterAttemptKeepsTheOnlyCopies(t *testing.T) {
+	ranges := [][]int64{{0, 3, 0, 0}, {4, 6, 0, 4}, {7, 9, 0, 7}}
+	for _, lost := range [][]int{{0}, {1}, {2}, {0, 1, 2}} {
+		w := newWorld(t, ranges...)
+		first := w.plan(t, 0, math.MaxInt64, math.MaxInt64)
+		copies, err := w.copier(first).copyAll(t.Context())
+		must(t, err)
+		for _, i := range lost {
+			must(t, w.bucket.Delete(t.Context(), fake.NewSegment(t, ranges[i][0], ranges[i][1]).Metadata))
+		}
+		again := w.plan(t, 0, first.End, math.MaxInt64)
+		c := w.copier(again)
+		segments, err := c.copyAll(t.Context())
+		must(t, errors.Join(err, c.tidy(t.Context(), slices.Clone(segments))))
+		if offsetsOf(segments) != " 0-3 4-6 7-9" || again.Start != 0 || again.Gaps != nil {
+			t.Errorf("without %v it restores%s from %d, with the gaps %v", lost, offsetsOf(segments), again.Start, again.Gaps)
+		}
+		for _, m := range copies {
+			_, err := w.bucket.Open(t.Context(), m)
+			must(t, err)
+		}
+	}
+}
+
+func TestAFillerGivesWayToRecordsThatAreBack(t *testing.T) {
+	w := newWorld(t, []int64{0, 3, 0, 0}, []int64{7, 9, 0, 7})
+	first := w.plan(t, 0, math.MaxInt64, math.MaxInt64)
+	_, err := w.copier(first).copyAll(t.Context())
+	must(t, errors.Join(err, fake.NewSegment(t, 4, 6).Upload(t.Context(), w.bucket)))
+	segments, err := w.copier(w.plan(t, 0, first.End, math.MaxInt64)).copyAll(t.Context())
+	if got := offsetsOf(segments); got != " 0-3 4-6 7-9 4-6:empty:garbage" {
+		t.Errorf("got%s: %v", got, err)
+	}
+}
+
+// The first attempt freezes at its first copy. A second finishes, and the broker tiers new records.
+func TestAnAttemptThatWakesLateRemovesOnlyItsOwn(t *testing.T) {
+	w := newWorld(t, []int64{0, 3, 0, 0}, []int64{4, 9, 0, 4})
+	p := w.plan(t, 0, math.MaxInt64, math.MaxInt64)
+	late := w.copier(p)
+	frozen, wake, ended := make(chan bool, 2), make(chan bool), make(chan error)
+	w.store.SetHook(func(_ context.Context, call string, do func() error) error {
+		if strings.HasPrefix(call, "Copy") {
+			frozen <- true
+			<-wake
+		}
+		return do()
+	})
+	go func() {
+		_, err := late.copyAll(t.Context())
+		ended <- err
+	}()
+	<-frozen
+	<-frozen
+	w.store.SetHook(nil)
+	recorded, err := w.copier(p).copyAll(t.Context())
+	fresh := fake.NewSegment(t, 10, 12)
+	fresh.ID.Partition, fresh.State = target, segment.CopyFinished
+	must(t, errors.Join(err, fresh.Upload(t.Context(), w.bucket)))
+	recorded = append(recorded, fresh.Metadata)
+
+	close(wake)
+	must(t, <-ended)
+	must(t, late.tidy(t.Context(), slices.Clone(recorded)))
+	for _, m := range recorded {
+		_, err := w.bucket.Open(t.Context(), m)
+		must(t, err)
+	}
+	if objects := len(w.store.Objects()); objects != 3*(2+3) {
+		t.Errorf("%d objects are left", objects)
+	}
+}
+
+// Producer 7's transaction begins in the first segment, and has no batch in the second. No snapshot says so.
+func TestAnOpenTransactionIsFoundWithNoSnapshot(t *testing.T) {
+	w := newWorld(t)
+	for _, s := range []fake.Segment{fake.NewSegment(t, 0, 1), fake.NewSegment(t, 2, 3)} {
+		if s.StartOffset == 0 {
+			copy(s.Log[fake.BatchSize:], batches.Encode(kmsg.RecordBatch{
+				FirstOffset: 1, Attributes: 16, ProducerID: 7, Records: make([]byte, fake.BatchSize-segment.BatchHeaderSize),
+			}))
+			must(t, os.WriteFile(s.Source.Log, s.Log, 0o600))
+		}
+		s.Source.ProducerSnapshot = ""
+		must(t, s.Upload(t.Context(), w.bucket))
+	}
+	if p := w.plan(t, 0, math.MaxInt64, math.MaxInt64); len(p.Aborts) != 1 || p.Aborts[0].Producer != 7 || p.Aborts[0].First != 1 {
+		t.Errorf("it aborts %+v", p.Aborts)
+	}
 }
 
 func TestWhatIsRestored(t *testing.T) {
@@ -93,7 +210,7 @@ func TestWhatIsRestored(t *testing.T) {
 			if again := w.plan(t, c.logStart, first.End, all); again.Start != first.Start || again.End != first.End {
 				t.Errorf("a second attempt has the offsets %d to %d, and the first %d to %d", again.Start, again.End, first.Start, first.End)
 			}
-			segments, err := copyParts(t.Context(), w.bucket, first, target, "", func() {})
+			segments, err := w.copier(first).copyAll(t.Context())
 			must(t, err)
 			got := fmt.Sprint(first.Start)
 			for _, m := range segments {
@@ -127,13 +244,14 @@ func TestEachCallFailsInTurn(t *testing.T) {
 				}
 				return errors.New("injected")
 			})
-			_, err := copyParts(t.Context(), w.bucket, p, target, "", func() {})
+			_, err := w.copier(p).copyAll(t.Context())
 			if failed = calls.Load() >= n; failed != (err != nil) {
 				t.Fatalf("call %d of %d failed, and the error is %v", n, calls.Load(), err)
 			}
 			w.store.SetHook(nil)
-			_, err = copyParts(t.Context(), w.bucket, p, target, "", func() {})
-			must(t, err)
+			again := w.copier(p)
+			segments, err := again.copyAll(t.Context())
+			must(t, errors.Join(err, again.tidy(t.Context(), segments)))
 			after := w.store.Objects()
 			if maps.DeleteFunc(after, func(key string, _ []byte) bool { return source[key] == nil }); !reflect.DeepEqual(after, source) || len(w.store.Objects()) != 15 {
 				t.Fatalf("after call %d failed, the source has changed, or there are %d objects", n, len(w.store.Objects()))
@@ -144,9 +262,9 @@ func TestEachCallFailsInTurn(t *testing.T) {
 
 func TestAnAbortIsCarriedBackToItsStart(t *testing.T) {
 	ends := segment.Aborted{Producer: 1, First: 15, Last: 35}
-	aborted := overlapping(part{Range: rlmm.Range{First: 30, Last: 39}, open: []segment.Open{{Producer: 2, First: 25}}}, ends.AppendTo(nil), nil)
+	aborted := overlapping(part{Range: segment.Range{First: 30, Last: 39}, aborts: []segment.Open{{Producer: 2, First: 25}}}, ends.AppendTo(nil), nil)
 	for last, want := int64(29), 2; last > 0; last, want = last-10, want-1 {
-		if aborted = overlapping(part{Range: rlmm.Range{First: last - 9, Last: last}}, nil, aborted); len(aborted) != want || want > 0 && aborted[0] != ends {
+		if aborted = overlapping(part{Range: segment.Range{First: last - 9, Last: last}}, nil, aborted); len(aborted) != want || want > 0 && aborted[0] != ends {
 			t.Errorf("up to offset %d: %v", last, aborted)
 		}
 	}

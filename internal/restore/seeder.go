@@ -12,23 +12,18 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
-const (
-	checkpointFile = "leader-epoch-checkpoint"
-	topicIDFile    = "partition.metadata"
-)
+const topicIDFile = "partition.metadata"
 
 // A Seeder does one broker's part of a restore. A broker that creates a
 // partition adopts a folder of that name if there is one, with its offsets.
 type Seeder struct {
 	Broker   int32
-	Client   *kgo.Client
+	Admin    admin.Client
 	Metadata *rlmm.Manager
 }
 
@@ -57,11 +52,11 @@ func (s Seeder) carryOut(ctx context.Context, topic string, o order) error {
 	if err := segment.CheckTopicName(topic); err != nil { // it becomes part of a path
 		return err
 	}
-	settings, err := admin.BrokerSettings(ctx, s.Client, s.Broker)
+	settings, err := s.Admin.BrokerSettings(ctx, s.Broker)
 	if err != nil {
 		return err
 	}
-	cluster, err := admin.Describe(ctx, s.Client)
+	cluster, err := s.Admin.Describe(ctx)
 	if err != nil {
 		return err
 	}
@@ -95,7 +90,7 @@ func adopted(folder string) bool {
 }
 
 // checkpoint is a leader epoch checkpoint with the one epoch 0.
-func checkpoint(start int64) []byte { return fmt.Appendf(nil, "0\n1\n0 %d\n", start) }
+func checkpoint(start int64) []byte { return segment.FormatCheckpoint([]segment.Epoch{{Start: start}}) }
 
 func sow(folders []string, d seed) error {
 	if err := weed(folders); err != nil {
@@ -112,7 +107,7 @@ func sow(folders []string, d seed) error {
 			}
 		}
 		if err == nil {
-			err = os.WriteFile(filepath.Join(folder, checkpointFile), checkpoint(d.Start), 0o644)
+			err = os.WriteFile(filepath.Join(folder, segment.CheckpointFile), checkpoint(d.Start), 0o644)
 		}
 		if err != nil {
 			return fmt.Errorf("%w; for a restore, the daemon must run as the broker's user, and be able to write to its log.dirs", err)
@@ -127,7 +122,7 @@ func weed(folders []string) error {
 		files, err := os.ReadDir(folder)
 		if errors.Is(err, fs.ErrNotExist) || adopted(folder) || slices.ContainsFunc(files, func(f fs.DirEntry) bool {
 			info, err := f.Info()
-			return err != nil || f.Name() != checkpointFile && info.Size() > 0
+			return err != nil || f.Name() != segment.CheckpointFile && info.Size() > 0
 		}) {
 			continue
 		}

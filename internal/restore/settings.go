@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/catalog"
@@ -44,6 +43,9 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 		"leader.replication.throttled.replicas", "follower.replication.throttled.replicas"} {
 		delete(p.Settings, key)
 	}
+	if policy, noted := note.Settings["cleanup.policy"]; noted && policy == "" {
+		p.keepForEver()
+	}
 	p.keepAll("retention.ms", func(partition Partition, limit int64) bool {
 		return slices.ContainsFunc(partition.parts, func(part part) bool {
 			return part.source != nil && time.Now().UnixMilli()-part.maxTimestamp > limit
@@ -71,11 +73,16 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 	if _, exists := p.site.Cluster.Topics[p.To]; exists {
 		return nil
 	}
-	answers, err := kadm.NewClient(p.site.Client).ValidateCreateTopics(ctx, int32(len(p.Partitions)), int16(p.Replicas), pointers(p.Settings), p.To)
-	if a := answers[p.To]; err == nil && a.Err != nil {
-		err = fmt.Errorf("the cluster would refuse the topic %s: %w %s; --set changes a setting", p.To, a.Err, a.ErrMessage)
+	if err := p.site.Admin.ValidateTopic(ctx, p.To, len(p.Partitions), p.Replicas, p.Settings); err != nil {
+		return fmt.Errorf("the cluster would refuse the topic %s: %w; --set changes a setting", p.To, err)
 	}
-	return err
+	return nil
+}
+
+// keepForEver is for a source whose retention did not apply. The new topic has cleanup.policy=delete, under which it would.
+func (p *Plan) keepForEver() {
+	maps.Copy(p.Settings, unlimited)
+	p.remark("The source's cleanup.policy is empty, so it kept its records for ever. The new topic does so by retention.ms=-1 and retention.bytes=-1.")
 }
 
 // keepAll lifts a limit that would drop restored records at once. The brokers' disks keep it.
@@ -89,14 +96,6 @@ func (p *Plan) keepAll(key string, drops func(Partition, int64) bool) {
 	}
 	p.Settings[key] = "-1"
 	p.remark("The source's %s=%d would drop restored records at once, so it is not applied.", key, limit)
-}
-
-func pointers(settings map[string]string) map[string]*string {
-	all := map[string]*string{}
-	for key, value := range settings {
-		all[key] = &value
-	}
-	return all
 }
 
 // inTurns returns the brokers so that neighbours are in different racks, as far as that goes.

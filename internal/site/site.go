@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 )
@@ -29,39 +29,42 @@ type Site struct {
 	Bucket *rsm.Bucket
 
 	// These are set by Connect. The Manager does not run: Load brings it up to date.
-	Client   *kgo.Client
+	env.Connection
 	Cluster  admin.Cluster
 	Metadata *rlmm.Manager
 
+	env     env.Env
 	closers []func()
 }
 
 // Open makes no request. After an error the Site has no bucket, but can still reach the cluster.
-func Open(ctx context.Context, c config.Server) (s *Site, err error) {
-	s = &Site{Server: c}
+func Open(ctx context.Context, e env.Env, c config.Server) (s *Site, err error) {
+	s = &Site{Server: c, env: e}
 	if c.StorageError != nil {
 		return s, c.StorageError
 	}
-	if s.Store, err = c.Storage.Store(ctx); err == nil {
+	if s.Store, err = e.Store(ctx, c.Storage); err == nil {
 		s.Bucket, err = rsm.New(s.Store, c.Storage.Bucket)
 	}
 	return s, err
 }
 
-// Reach sets Client and Cluster.
+// Reach sets Connection and Cluster.
 func (s *Site) Reach(ctx context.Context) (err error) {
 	if s.MetadataError != nil {
 		return s.MetadataError
 	}
-	if s.Client == nil {
-		if s.Client, err = kgo.NewClient(s.Server.Metadata.Client...); err != nil {
+	if s.Admin == nil {
+		c := s.Server.Metadata
+		c.Topic.MustExist = true
+		if s.Connection, err = s.env.Connect(c); err != nil {
 			return err
 		}
-		s.closers = append(s.closers, s.Client.Close)
+		s.closers = append(s.closers, s.Connection.Close)
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if s.Cluster, err = admin.Describe(ctx, s.Client); err != nil {
+	if s.Cluster, err = s.Admin.Describe(ctx); err != nil {
 		return fmt.Errorf("%w; check that the broker runs, and %sremote.log.metadata.common.client.* for its address, TLS and SASL", err, config.MetadataPrefix)
 	}
 	return nil
@@ -79,10 +82,13 @@ func (s *Site) Connect(ctx context.Context) error {
 func (s *Site) Load(ctx context.Context) error {
 	if s.Metadata == nil {
 		o := rlmm.Options{BrokerID: -1, Offload: s.Offload, Report: func(string, error) {}}
-		if !s.Offload {
-			o.Predecessor = rlmm.NewPredecessor(s.Client)
+		if s.Bucket != nil {
+			o.Bucket, o.DeleteGrace, o.UnexplainedGrace = s.Bucket, s.Storage.DeleteGrace, s.Storage.UnexplainedGrace
 		}
-		s.Metadata = rlmm.New(rlmm.NewTopic(s.Client, rlmm.TopicOptions{MustExist: true}), o)
+		if !s.Offload {
+			o.Predecessor, o.Tiered = s.Predecessor, leader.Broker{Admin: s.Admin}.Tiered
+		}
+		s.Metadata = rlmm.New(s.Topic, o)
 	}
 	return s.Metadata.Load(ctx)
 }
@@ -97,6 +103,14 @@ func (s *Site) Probe(ctx context.Context, name string) error {
 			cmp.Or(s.Storage.Directory, s.Storage.S3.Endpoint, "Amazon's endpoint"), probeTimeout)
 	}
 	return err
+}
+
+// StoreRefusal compares the store with the metadata for a few seconds, and returns an error only if it is not this cluster's.
+func (s *Site) StoreRefusal(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_ = s.Metadata.CheckStore(ctx) // A store that fails is for the probe to report.
+	return s.Metadata.StoreRefusal()
 }
 
 // Reader returns one whose cache is in dir, or with "" in memory. The broker's own cache is its daemon's alone.

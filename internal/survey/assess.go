@@ -2,11 +2,14 @@ package survey
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/logdir"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 // A State says whether a partition needs anyone.
@@ -35,11 +38,30 @@ type facts struct {
 	settings admin.Settings
 	held     bool
 	summary  rlmm.Summary
+	life     segment.UUID
+	history  *segment.History // from the leader's disk on
 
 	start, stable, end int64 // as the broker tells them
-	dir                string
-	local              []localSegment
+	startEpoch         int32
+	log                logdir.Log
+	epochs             []segment.Epoch // none if the broker's files cannot be read
 	unreadable         error
+}
+
+func (f *facts) localStart() int64 {
+	if len(f.log.Segments) == 0 {
+		return f.start
+	}
+	return max(f.start, f.log.Segments[0].Base)
+}
+
+// storedEnd returns the first offset that is only on the brokers.
+func (f *facts) storedEnd() int64 {
+	tip := segment.Tip{End: f.end, Epochs: f.epochs}
+	if len(f.epochs) == 0 {
+		return min(max(f.start, f.history.Tip().End), f.end)
+	}
+	return f.history.StoredTo(f.localStart(), tip)
 }
 
 // assess also returns the bytes per second by which its disk fills for lack of copies.
@@ -48,7 +70,7 @@ func (f *facts) assess() (p Partition, growth float64) {
 	p = Partition{
 		ID: sum.Partition, Topic: sum.Partition.Topic, Index: sum.Partition.Index,
 		RemoteBytes: sum.Bytes, LastUpload: sum.LastCopy,
-		Start: f.start, LocalStart: f.start, End: f.end,
+		Start: f.start, LocalStart: f.localStart(), RemoteEnd: f.storedEnd(), End: f.end,
 	}
 	for _, gap := range sum.Gaps {
 		p.LostOffsets += gap.Last - gap.First + 1
@@ -56,21 +78,22 @@ func (f *facts) assess() (p Partition, growth float64) {
 	if f.Offload && sum.Segments > 0 { // the broker's log start is only the trim point
 		p.Start = min(f.start, max(sum.Offsets.First, sum.LogStart))
 	}
-	p.RemoteEnd = min(max(p.Start, sum.Offsets.Last+1), p.End)
-	var firstEnd, sinceFirst int64
-	for i, l := range f.local {
-		switch p.LocalBytes += l.size; {
-		case i == len(f.local)-1:
-			p.OpenBytes = l.size
-		case f.local[i+1].base <= max(p.RemoteEnd, f.start):
-		case p.WaitingSegments == 0:
-			p.WaitingSegments, p.WaitingBytes, p.WaitingSince, firstEnd = 1, l.size, l.closed, f.local[i+1].base
-		default:
-			p.WaitingSegments, p.WaitingBytes, sinceFirst = p.WaitingSegments+1, p.WaitingBytes+l.size, sinceFirst+l.size
-		}
+	if !f.held || sum.Served {
+		p.Refusal = sum.Refusal
 	}
-	if len(f.local) > 0 {
-		p.LocalStart = max(f.start, f.local[0].base)
+	var firstEnd, sinceFirst int64
+	local := f.log.Segments
+	for i, l := range local {
+		p.LocalBytes += l.Size
+		switch {
+		case i == len(local)-1:
+			p.OpenBytes = l.Size
+		case local[i+1].Base <= max(p.RemoteEnd, f.start):
+		case p.WaitingSegments == 0:
+			p.WaitingSegments, p.WaitingBytes, p.WaitingSince, firstEnd = 1, l.Size, l.Closed, local[i+1].Base
+		default:
+			p.WaitingSegments, p.WaitingBytes, sinceFirst = p.WaitingSegments+1, p.WaitingBytes+l.Size, sinceFirst+l.Size
+		}
 	}
 	if sum.Served {
 		p.Note = f.note()
@@ -124,16 +147,20 @@ func (f *facts) judge(p Partition, firstEnd int64) (State, string) {
 
 func (f *facts) note() *rsm.Note {
 	n := &rsm.Note{
+		Life: f.life, EpochStarts: segment.StartsOf(f.epochs),
 		ClusterID: f.cluster, Partitions: int32(len(f.topic.Partitions)), Settings: f.settings.Own(), LogStart: f.start,
 		Replicas: int16(len(f.topic.Partitions[f.summary.Partition.Index].Replicas)),
 	}
 	if f.Offload {
 		n.LogStart = max(f.summary.LogStart, 0)
+		// A trim has cut the older epochs from the broker's checkpoint.
+		older := slices.DeleteFunc(slices.Clone(f.history.EpochStarts), func(s segment.EpochStart) bool { return slices.Contains(n.EpochStarts, s) })
+		n.EpochStarts = append(older, n.EpochStarts...)
 	}
 	for _, gap := range f.summary.Gaps {
 		n.Gaps = append(n.Gaps, [2]int64{gap.First, gap.Last})
 	}
-	for _, key := range []string{"retention.ms", "retention.bytes"} { // another cluster may have other defaults
+	for _, key := range []string{"retention.ms", "retention.bytes", "cleanup.policy"} { // another cluster may have other defaults
 		n.Settings[key] = f.settings.Get(key)
 	}
 	return n

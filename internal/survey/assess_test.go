@@ -10,7 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/logdir"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 func TestStates(t *testing.T) {
@@ -24,12 +26,15 @@ func TestStates(t *testing.T) {
 		why    string
 		growth float64
 	}{
-		"no copy for long":  {func(*facts) {}, Stuck, "check that the daemon runs", 2},
-		"all copied":        {func(f *facts) { f.summary.Offsets.Last = 299 }, OK, "", 0},
-		"just closed":       {func(f *facts) { f.local[1].closed = now.Add(-time.Minute) }, OK, "", 0},
+		"no copy for long": {func(*facts) {}, Stuck, "check that the daemon runs", 2},
+		"all copied":       {func(f *facts) { f.history.Segments[0].EndOffset = 299 }, OK, "", 0},
+		"copied, and undone": {func(f *facts) {
+			f.history.Segments[0].EndOffset, f.epochs = 299, []segment.Epoch{{}, {Epoch: 1, Start: 150}}
+		}, Stuck, "check that the daemon runs", 2},
+		"just closed":       {func(f *facts) { f.log.Segments[1].Closed = now.Add(-time.Minute) }, OK, "", 0},
 		"draining":          {func(f *facts) { f.summary.LastCopy = now }, Behind, "backlog", 2},
 		"store down":        {func(f *facts) { f.store, f.summary.LastCopy = errors.New("silent"), now }, Stuck, "silent", 2},
-		"idle, store down":  {func(f *facts) { f.store, f.summary.Offsets.Last = errors.New("silent"), 299 }, OK, "", 0},
+		"idle, store down":  {func(f *facts) { f.store, f.history.Segments[0].EndOffset = errors.New("silent"), 299 }, OK, "", 0},
 		"copying paused":    {func(f *facts) { set(f, "remote.log.copy.disable") }, Paused, "copy.disable", 2},
 		"open transaction":  {func(f *facts) { f.stable = 150 }, Stuck, "began at offset 150", 2},
 		"deleted by a user": {func(f *facts) { f.start = 300 }, OK, "", 0},
@@ -39,8 +44,13 @@ func TestStates(t *testing.T) {
 		f := &facts{
 			now: now, interval: 30 * time.Second, stable: 350, end: 350,
 			topic:   admin.Topic{Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)},
-			summary: rlmm.Summary{Served: true, Segments: 1, Offsets: rlmm.Range{Last: 99}, LastCopy: now.Add(-time.Hour)},
-			local:   []localSegment{{0, 1000, now.Add(-time.Hour)}, {100, 1000, now.Add(-10 * time.Minute)}, {200, 1000, now}, {300, 200, now}},
+			summary: rlmm.Summary{Served: true, Segments: 1, Offsets: segment.Range{Last: 99}, LastCopy: now.Add(-time.Hour)},
+			log: logdir.Log{Segments: []logdir.Segment{
+				{Base: 0, Size: 1000, Closed: now.Add(-time.Hour)}, {Base: 100, Size: 1000, Closed: now.Add(-10 * time.Minute)},
+				{Base: 200, Size: 1000, Closed: now}, {Base: 300, Size: 200, Closed: now},
+			}},
+			epochs:  []segment.Epoch{{}},
+			history: &segment.History{Segments: []segment.Metadata{{EndOffset: 99, Epochs: []segment.Epoch{{}}}}},
 		}
 		set(f, "remote.storage.enable")
 		c.change(f)

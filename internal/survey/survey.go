@@ -13,11 +13,11 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd/tierd/internal/admin"
+	"github.com/tierd/tierd/internal/leader"
+	"github.com/tierd/tierd/internal/logdir"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -30,6 +30,20 @@ type Report struct {
 	StoreError string      `json:"storeError,omitempty"`
 	Partitions []Partition `json:"partitions"`
 	Disks      []Disk      `json:"disks"`
+	// Unexplained is of the whole cluster: the topic of such a partition may have no leader any more.
+	Unexplained []Unexplained `json:"unexplainedDeletes,omitempty"`
+
+	Topics map[string]bool `json:"-"` // all that exist
+}
+
+// Refusal returns that of the first partition that tierd refuses, or nil.
+func (r Report) Refusal() error {
+	for _, p := range r.Partitions {
+		if p.Refusal != nil {
+			return fmt.Errorf("%s: %w", p.ID, p.Refusal)
+		}
+	}
+	return nil
 }
 
 // A Partition is one that is tiered.
@@ -56,15 +70,16 @@ type Partition struct {
 	RemoteEnd  int64 `json:"remoteEndOffset"`
 	End        int64 `json:"endOffset"`
 
-	ID   segment.Partition `json:"-"`
-	Note *rsm.Note         `json:"-"` // nil unless tierd serves its metadata
+	ID      segment.Partition `json:"-"`
+	Refusal error             `json:"-"` // why tierd waits for an operator
+	Note    *rsm.Note         `json:"-"` // nil unless tierd serves its metadata
 }
 
 // A Surveyor holds what a survey needs.
 type Surveyor struct {
 	Broker   int32
 	Offload  bool
-	Client   *kgo.Client
+	Admin    admin.Client
 	Metadata *rlmm.Manager
 	// KafkasManager says that the broker runs Kafka's own metadata manager.
 	KafkasManager bool
@@ -76,37 +91,67 @@ func (s Surveyor) Take(ctx context.Context, store error) (r Report, err error) {
 	if store != nil {
 		r.StoreError = store.Error()
 	}
-	broker, err := admin.BrokerSettings(ctx, s.Client, s.Broker)
+	broker, err := s.Admin.BrokerSettings(ctx, s.Broker)
 	if err != nil {
 		return r, err
 	}
 	interval, _ := strconv.ParseInt(broker.Get("remote.log.manager.task.interval.ms"), 10, 64) // the broker has checked it
-	all, err := s.gather(ctx)
+	cluster, err := s.Admin.Describe(ctx)
+	if err != nil {
+		return r, err
+	}
+	r.Topics = map[string]bool{}
+	for name := range cluster.Topics {
+		r.Topics[name] = true
+	}
+	life := s.Metadata.Life() // It comes before the summaries, so that no note names a life in which it was not served.
+	summaries, err := s.Metadata.Summaries()
+	if err != nil {
+		return r, err
+	}
+	r.Unexplained = UnexplainedIn(summaries)
+	all, err := s.gather(ctx, cluster, summaries)
 	if err != nil {
 		return r, err
 	}
 	growth := map[string]float64{}
 	for _, f := range all {
 		f.now, f.store, f.interval = r.Time, store, time.Duration(interval)*time.Millisecond
-		f.dir, f.local, f.unreadable = readLog(broker.LogDirs(), f.summary.Partition)
+		f.life = life
+		f.log, f.unreadable = logdir.Read(broker.LogDirs(), f.summary.Partition)
+		f.epochs = f.log.Epochs()
+		if err := s.examine(ctx, f); err != nil {
+			return r, err
+		}
 		p, rate := f.assess()
-		r.Partitions, growth[f.dir] = append(r.Partitions, p), growth[f.dir]+rate
+		r.Partitions = append(r.Partitions, p)
+		growth[f.log.Dir] += rate
 	}
 	slices.SortFunc(r.Partitions, func(a, b Partition) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index)) })
 	r.Disks = forecast(broker.LogDirs(), growth)
 	return r, nil
 }
 
+// examine adds what the metadata has of the leader's disk, and any refusal that only a check shows.
+func (s Surveyor) examine(ctx context.Context, f *facts) (err error) {
+	sum := &f.summary
+	unclaimed := !sum.Served && !sum.Followed && !f.held
+	switch {
+	case s.KafkasManager || f.store != nil:
+	case unclaimed && sum.Refusal == nil:
+		sum.Refusal = s.Metadata.Refusal(ctx, sum.Partition)
+	case sum.Served && !s.Offload && f.startEpoch < 0:
+		broker := leader.Broker{ID: s.Broker, Admin: s.Admin}
+		if err := broker.CheckEpochs(ctx, s.Metadata, sum.Partition); errors.Is(err, leader.ErrShortEpochs) {
+			sum.Refusal = err
+		}
+	}
+	f.history, err = s.Metadata.HistoryFrom(sum.Partition, f.localStart())
+	return err
+}
+
 // gather leaves out a partition whose leadership is moving.
-func (s Surveyor) gather(ctx context.Context) (all []*facts, err error) {
-	cluster, err := admin.Describe(ctx, s.Client)
-	if err != nil {
-		return nil, err
-	}
-	summaries, err := s.Metadata.Summaries()
-	if err != nil {
-		return nil, err
-	}
+func (s Surveyor) gather(ctx context.Context, cluster admin.Cluster, summaries map[segment.Partition]rlmm.Summary) (all []*facts, err error) {
 	holds, _ := s.Metadata.Holds(ctx, false) // with no topic of ours, there are none
 	led := map[string][]int32{}
 	for name, t := range cluster.Topics {
@@ -116,13 +161,13 @@ func (s Surveyor) gather(ctx context.Context) (all []*facts, err error) {
 			}
 		}
 	}
-	settings, err := admin.TopicSettings(ctx, s.Client, slices.Collect(maps.Keys(led))...)
+	settings, err := s.Admin.TopicSettings(ctx, admin.AnyBroker, slices.Collect(maps.Keys(led))...)
 	if err != nil {
 		return nil, err
 	}
-	var names []string
+	var ids []segment.Partition
 	for name, indexes := range led {
-		t, before := cluster.Topics[name], len(all)
+		t := cluster.Topics[name]
 		for _, index := range indexes {
 			sum, known := summaries[t.Partition(index)]
 			if err := settings[name].Err; known && errors.Is(err, kerr.TopicAuthorizationFailed) {
@@ -132,30 +177,23 @@ func (s Surveyor) gather(ctx context.Context) (all []*facts, err error) {
 				continue
 			}
 			if !known {
-				sum = rlmm.Summary{Partition: t.Partition(index), Offsets: rlmm.Range{First: -1, Last: -1}, LogStart: -1}
+				sum = rlmm.Summary{Partition: t.Partition(index), Offsets: segment.Range{First: -1, Last: -1}, LogStart: -1}
 			}
 			_, held := holds[name]
 			all = append(all, &facts{Surveyor: s, summary: sum, settings: settings[name], held: held, cluster: cluster.ID, topic: t})
-		}
-		if len(all) > before {
-			names = append(names, name)
+			ids = append(ids, sum.Partition)
 		}
 	}
-	if len(names) == 0 {
-		return nil, nil
+	ask := func(place admin.Place) []admin.Offset {
+		return s.Admin.Offsets(ctx, admin.Query{Broker: s.Broker, Place: place}, ids...)
 	}
-	// These fail only for partitions that have no leader, and those are not ours.
-	adm := kadm.NewClient(s.Client)
-	starts, _ := adm.ListStartOffsets(ctx, names...)
-	stables, _ := adm.ListCommittedOffsets(ctx, names...)
-	ends, _ := adm.ListEndOffsets(ctx, names...)
-	return slices.DeleteFunc(all, func(f *facts) (moving bool) {
-		offset := func(listed kadm.ListedOffsets) int64 {
-			o, ok := listed.Lookup(f.topic.Name, f.summary.Partition.Index)
-			moving = moving || !ok || o.Err != nil
-			return o.Offset
+	starts, stables, ends := ask(admin.LogStart), ask(admin.LastStable), ask(admin.LogEnd)
+	var steady []*facts
+	for i, f := range all {
+		if cmp.Or(starts[i].Err, stables[i].Err, ends[i].Err) == nil {
+			f.start, f.startEpoch, f.stable, f.end = starts[i].Offset, starts[i].Epoch, stables[i].Offset, ends[i].Offset
+			steady = append(steady, f)
 		}
-		f.start, f.stable, f.end = offset(starts), offset(stables), offset(ends)
-		return moving
-	}), ctx.Err()
+	}
+	return steady, ctx.Err()
 }

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/metrics"
 	"github.com/tierd/tierd/internal/restore"
 	"github.com/tierd/tierd/internal/survey"
@@ -27,10 +27,11 @@ const (
 // Attend does the chores that need the cluster, until ctx ends: it surveys the
 // broker's partitions, keeps their notes in the bucket, and does this broker's
 // part of a restore.
-func (t *Tier) Attend(ctx context.Context, client *kgo.Client, metadata *rlmm.Manager, offload bool) {
+func (t *Tier) Attend(ctx context.Context, client admin.Client, metadata *rlmm.Manager, offload bool) {
+	t.change(func(*metrics.State) { t.manager = metadata })
 	t.Reader.Follow(metadata.Following)
-	surveyor := survey.Surveyor{Broker: t.config.BrokerID, Offload: offload, Client: client, Metadata: metadata}
-	seeder := restore.Seeder{Broker: t.config.BrokerID, Client: client, Metadata: metadata}
+	surveyor := survey.Surveyor{Broker: t.config.BrokerID, Offload: offload, Admin: client, Metadata: metadata}
+	seeder := restore.Seeder{Broker: t.config.BrokerID, Admin: client, Metadata: metadata}
 	surveyed, written := time.Now(), map[segment.Partition]*rsm.Note{}
 	var chores sync.WaitGroup
 	defer chores.Wait()
@@ -42,7 +43,7 @@ func (t *Tier) Attend(ctx context.Context, client *kgo.Client, metadata *rlmm.Ma
 	})
 	chores.Go(func() {
 		repeat(ctx, func(ctx context.Context) time.Duration {
-			written = t.writeNotes(ctx, written)
+			written = t.writeNotes(ctx, metadata, written)
 			return time.Second
 		})
 	})
@@ -69,16 +70,19 @@ func (t *Tier) survey(ctx context.Context, s survey.Surveyor) error {
 	report, err := s.Take(ctx, t.snapshot().StoreError)
 	if err == nil {
 		t.change(func(state *metrics.State) { state.Report = report })
+		t.metrics.ForgetTopics(report.Topics)
 	}
 	return err
 }
 
 // writeNotes writes those of the last survey that have changed, and returns all that are current.
-func (t *Tier) writeNotes(ctx context.Context, old map[segment.Partition]*rsm.Note) map[segment.Partition]*rsm.Note {
+func (t *Tier) writeNotes(ctx context.Context, metadata *rlmm.Manager, old map[segment.Partition]*rsm.Note) map[segment.Partition]*rsm.Note {
 	state := t.snapshot()
 	if state.StoreError != nil || time.Since(state.Report.Time) > 2*surveyInterval { // it may no longer lead them
 		return old
 	}
+	// A note in another store would make that look like the cluster's.
+	confirmed := sync.OnceValue(func() error { return metadata.ConfirmStore(ctx) })
 	var mu sync.Mutex
 	written := map[segment.Partition]*rsm.Note{}
 	g, gctx := errgroup.WithContext(ctx)
@@ -94,7 +98,10 @@ func (t *Tier) writeNotes(ctx context.Context, old map[segment.Partition]*rsm.No
 			continue
 		}
 		g.Go(func() error {
-			err := t.Bucket.WriteNote(gctx, p.ID, *p.Note)
+			err := confirmed()
+			if err == nil {
+				err = t.Bucket.WriteNote(gctx, p.ID, *p.Note)
+			}
 			if err == nil {
 				keep()
 			}

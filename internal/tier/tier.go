@@ -15,10 +15,12 @@ import (
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/health"
 	"github.com/tierd/tierd/internal/metrics"
 	"github.com/tierd/tierd/internal/page"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 )
 
@@ -30,27 +32,30 @@ type Tier struct {
 	Bucket *rsm.Bucket
 	Reader *fetch.Reader
 
-	config config.Storage
-	log    *slog.Logger
-	health *health.Log
-	cache  *chunkcache.Cache
-	stop   context.CancelFunc
-	chores sync.WaitGroup
+	config  config.Storage
+	log     *slog.Logger
+	health  *health.Log
+	cache   *chunkcache.Cache
+	metrics *metrics.Metrics
+	stop    context.CancelFunc
+	chores  sync.WaitGroup
 
 	mu       sync.Mutex
 	state    metrics.State
-	metadata error // why that is not ready
+	metadata error         // why that is not ready
+	manager  *rlmm.Manager // nil unless the metadata is ours
 }
 
 // Open waits for no request. ctx is only for the opening.
-func Open(ctx context.Context, c config.Storage, log *slog.Logger, status *health.Log) (*Tier, error) {
-	store, err := c.Store(ctx)
+func Open(ctx context.Context, e env.Env, c config.Storage, log *slog.Logger, status *health.Log) (*Tier, error) {
+	store, err := e.Store(ctx, c)
 	if err != nil {
 		return nil, err
 	}
 	t := &Tier{config: c, log: log, health: status}
 	t.state.Report.Broker, t.state.CacheLimit = c.BrokerID, c.Cache.Limit
 	m := metrics.New(t.snapshot)
+	t.metrics = m
 	if t.Bucket, err = rsm.New(m.Store(store), c.Bucket); err != nil {
 		return nil, err
 	}
@@ -91,7 +96,12 @@ func (t *Tier) snapshot() metrics.State {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.state
-	if s.CacheBytes, s.NotReady = used, cmp.Or(s.StoreError, t.metadata); s.NotReady == nil && s.LastProbe.IsZero() {
+	s.CacheBytes = used
+	if s.StoreError == nil && t.manager != nil {
+		s.StoreError = t.manager.StoreRefusal()
+	}
+	s.NotReady = cmp.Or(s.StoreError, t.metadata, s.Report.Refusal())
+	if s.NotReady == nil && s.LastProbe.IsZero() {
 		s.NotReady = errUnprobed
 	}
 	return s

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/site"
+)
+
+func bindCommand() *cobra.Command {
+	var apply bool
+	cmd := onSite(&cobra.Command{
+		Use:   "bind",
+		Short: "Make a store the cluster's, though it lacks segments",
+		Long: `The daemons use only the store that holds the cluster's segments, and follow a
+complete copy of it by themselves. This command is for a store that is right, and
+lacks segments for good: after the loss of a bucket, or of a part of it.
+
+Readers get an error at each segment that is missing. Nothing is deleted. It
+prints its plan, and acts only with --apply.`,
+		Example: "  tierd bind --config server.properties",
+		Args:    cobra.NoArgs,
+	}, func(ctx context.Context, s *site.Site, out *report, _ []string) error {
+		if err := s.Connect(ctx); err != nil {
+			return err
+		}
+		fit, err := s.Metadata.Fit(ctx)
+		if err != nil {
+			return err
+		}
+		out.object(fit)
+		if fit.Refusal == "" {
+			out.say("This store is the cluster's already. Nothing was changed.")
+			return nil
+		}
+		out.say("This store is not the cluster's. Of %s that were looked for, it lacks %d.", human.Count(fit.Checked, "segment"), fit.Missing)
+		if !apply {
+			out.say("Nothing was changed. If the bucket and key.prefix are right, and what is missing will not come back, --apply binds it.")
+			return nil
+		}
+		if err := s.Metadata.Bind(ctx); err != nil {
+			return failure{err}
+		}
+		out.say("It is bound. Give every broker this bucket and key.prefix. `tierd verify` lists what is missing.")
+		return nil
+	})
+	cmd.Flags().BoolVar(&apply, "apply", false, "bind the store")
+	return cmd
+}

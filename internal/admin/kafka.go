@@ -1,0 +1,182 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/segment"
+)
+
+var errMalformedReply = errors.New("the broker's reply does not match the request")
+
+// Kafka is the [Client] of a real cluster.
+type Kafka struct {
+	client *kgo.Client
+	admin  *kadm.Client
+}
+
+// NewKafka makes no request.
+func NewKafka(client *kgo.Client) Kafka { return Kafka{client, kadm.NewClient(client)} }
+
+func (k Kafka) at(broker int32) kmsg.Requestor {
+	if broker == AnyBroker {
+		return k.client
+	}
+	return k.client.Broker(int(broker))
+}
+
+// Describe implements [Client].
+func (k Kafka) Describe(ctx context.Context) (Cluster, error) {
+	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, k.client)
+	if err != nil {
+		return Cluster{}, fmt.Errorf("ask the broker for its topics: %w", err)
+	}
+	c := Cluster{ID: *cmp.Or(resp.ClusterID, new("")), Brokers: resp.Brokers, Topics: map[string]Topic{}}
+	slices.SortFunc(c.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	for _, t := range resp.Topics {
+		if t.Topic != nil && len(t.Partitions) > 0 {
+			c.Topics[*t.Topic] = topicOf(t)
+		}
+	}
+	return c, nil
+}
+
+func topicOf(t kmsg.MetadataResponseTopic) Topic {
+	slices.SortFunc(t.Partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+	return Topic{*cmp.Or(t.Topic, new("")), t.TopicID, t.Partitions}
+}
+
+// Topic implements [Client].
+func (k Kafka) Topic(ctx context.Context, broker int32, p segment.Partition) (Topic, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{TopicID: p.TopicID}}
+	if p.Topic != "" {
+		req.Topics = []kmsg.MetadataRequestTopic{{Topic: &p.Topic}}
+	}
+	resp, err := req.RequestWith(ctx, k.at(broker))
+	if err != nil {
+		return Topic{}, err
+	}
+	if len(resp.Topics) != 1 {
+		return Topic{}, errMalformedReply
+	}
+	return topicOf(resp.Topics[0]), kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+}
+
+// TopicSettings implements [Client].
+func (k Kafka) TopicSettings(ctx context.Context, broker int32, topics ...string) (map[string]Settings, error) {
+	settings := map[string]Settings{}
+	if len(topics) == 0 {
+		return settings, nil
+	}
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	for _, name := range topics {
+		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
+		settings[name] = Settings{kadm.ResourceConfig{Name: name, Err: errMalformedReply}}
+	}
+	resp, err := req.RequestWith(ctx, k.at(broker))
+	if err != nil {
+		return nil, fmt.Errorf("read the topics' settings: %w", err)
+	}
+	for _, r := range resp.Resources {
+		topic := kadm.ResourceConfig{Name: r.ResourceName, Err: kerr.ErrorForCode(r.ErrorCode)}
+		for _, c := range r.Configs {
+			topic.Configs = append(topic.Configs, kadm.Config{Key: c.Name, Value: c.Value, Source: c.Source})
+		}
+		settings[r.ResourceName] = Settings{topic}
+	}
+	return settings, nil
+}
+
+// BrokerSettings implements [Client].
+func (k Kafka) BrokerSettings(ctx context.Context, broker int32) (s Settings, err error) {
+	configs, err := k.admin.DescribeBrokerConfigs(ctx, broker)
+	for _, c := range configs {
+		s, err = Settings{c}, cmp.Or(err, c.Err)
+	}
+	if err != nil {
+		return s, fmt.Errorf("read the settings of broker %d: %w", broker, err)
+	}
+	return s, nil
+}
+
+// placeTimestamps are ListOffsets' names for the places.
+var placeTimestamps = map[Place]int64{LogStart: -2, LocalStart: -4, LastStable: -1, LogEnd: -1}
+
+// Offsets implements [Client].
+func (k Kafka) Offsets(ctx context.Context, q Query, partitions ...segment.Partition) []Offset {
+	if len(partitions) == 0 {
+		return nil
+	}
+	req := kmsg.NewPtrListOffsetsRequest()
+	if q.Place == LastStable {
+		req.IsolationLevel = 1
+	}
+	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	for _, p := range partitions {
+		asked := kmsg.NewListOffsetsRequestTopicPartition()
+		asked.Partition, asked.Timestamp = p.Index, placeTimestamps[q.Place]
+		if q.LeaderEpoch != nil {
+			asked.CurrentLeaderEpoch = *q.LeaderEpoch
+		}
+		byTopic[p.Topic] = append(byTopic[p.Topic], asked)
+	}
+	for topic, asked := range byTopic {
+		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: asked})
+	}
+
+	// With an error, the reply still holds what other leaders have answered.
+	resp, err := req.RequestWith(ctx, k.at(q.Broker))
+	answered := map[segment.Partition]Offset{}
+	for _, t := range cmp.Or(resp, &kmsg.ListOffsetsResponse{}).Topics {
+		for _, a := range t.Partitions {
+			answered[segment.Partition{Topic: t.Topic, Index: a.Partition}] = Offset{a.Offset, a.LeaderEpoch, kerr.ErrorForCode(a.ErrorCode)}
+		}
+	}
+	offsets := make([]Offset, len(partitions))
+	for i, p := range partitions {
+		answer, ok := answered[segment.Partition{Topic: p.Topic, Index: p.Index}]
+		if !ok {
+			answer.Err = cmp.Or(err, errMalformedReply)
+		}
+		offsets[i] = answer
+	}
+	return offsets
+}
+
+// EndOfEpoch implements [Client].
+func (k Kafka) EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error) {
+	answers, err := k.admin.OffsetForLeaderEpoch(ctx, kadm.OffsetForLeaderEpochRequest{p.Topic: {p.Index: epoch}})
+	answer, ok := answers[p.Topic][p.Index]
+	if !ok {
+		return 0, 0, cmp.Or(err, errMalformedReply)
+	}
+	return answer.LeaderEpoch, answer.EndOffset, cmp.Or(answer.Err, err)
+}
+
+// Committed implements [Client].
+func (k Kafka) Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	groups, err := k.admin.ListGroups(ctx)
+	committed := map[string]map[int32]int64{}
+	for group, answer := range k.admin.FetchManyOffsets(ctx, groups.Groups()...) {
+		committed[group] = map[int32]int64{}
+		if groups[group].ProtocolType != "share" {
+			err = cmp.Or(err, answer.Err)
+		}
+		for index, o := range answer.Fetched[topic] {
+			committed[group][index] = o.At
+		}
+	}
+	return committed, err
+}

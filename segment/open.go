@@ -1,0 +1,66 @@
+package segment
+
+import (
+	"encoding/binary"
+	"io"
+	"os"
+	"sort"
+	"strings"
+)
+
+// WrittenSize returns how many bytes of an open segment's log file hold
+// batches. With preallocate=true, the file has its full length from the start.
+func WrittenSize(logPath string) (int64, error) {
+	log, err := os.Open(logPath)
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+	info, err := log.Stat()
+	if err != nil {
+		return 0, err
+	}
+	position, err := lastIndexed(strings.TrimSuffix(logPath, ".log") + ".index")
+	if err != nil {
+		return 0, err
+	}
+	header := make([]byte, BatchHeaderSize)
+	for position < info.Size() {
+		n, err := log.ReadAt(header, position)
+		if err != nil && err != io.EOF {
+			return 0, err
+		}
+		batch, err := ParseBatch(header[:n])
+		if err != nil {
+			break // The zeros begin here, or a batch that is still being written.
+		}
+		position += batch.Size
+	}
+	return min(position, info.Size()), nil
+}
+
+// lastIndexed returns the last position in an open offset index, whose unused entries are zeros.
+func lastIndexed(indexPath string) (int64, error) {
+	index, err := os.Open(indexPath)
+	if os.IsNotExist(err) {
+		return 0, nil // The broker creates it with its first entry.
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer index.Close()
+	info, err := index.Stat()
+	if err != nil {
+		return 0, err
+	}
+	positionOf := func(i int) int64 {
+		var entry [offsetEntrySize]byte
+		_, _ = index.ReadAt(entry[:], int64(i)*offsetEntrySize) // A failure only makes the scan begin earlier.
+		return int64(binary.BigEndian.Uint32(entry[4:]))
+	}
+	used := sort.Search(int(info.Size()/offsetEntrySize), func(i int) bool { return positionOf(i) == 0 })
+	if used == 0 {
+		return 0, nil
+	}
+	return positionOf(used - 1), nil
+}
