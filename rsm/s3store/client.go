@@ -107,6 +107,7 @@ func New(ctx context.Context, o Options) (*Store, error) {
 		c.UsePathStyle = o.PathStyle
 		c.HTTPClient = watchdog{next: c.HTTPClient, silence: cmp.Or(o.Silence, defaultSilence)}
 		c.Retryer = newRetryer(mismatches) // a body that was altered on the way costs one part, not the whole segment
+		c.APIOptions = append(c.APIOptions, requireResults)
 		// A body is read once, as it is sent. Its signed checksum protects it.
 		c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired

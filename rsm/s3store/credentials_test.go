@@ -33,6 +33,7 @@ func (s *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.write = r.Header
+		w.Header().Set("ETag", `"tag"`)
 	}
 }
 

@@ -79,6 +79,9 @@ func (s *Store) describe(err error) error {
 	if cause, ok := errors.AsType[silentError](err); ok {
 		return fmt.Errorf("bucket %q: %w; check the store and the network to it", *s.bucket, cause)
 	}
+	if cause, ok := errors.AsType[noResultError](err); ok {
+		return fmt.Errorf("bucket %q: %w", *s.bucket, cause)
+	}
 	if cause, ok := errors.AsType[*net.DNSError](err); ok {
 		return fmt.Errorf("bucket %q: %w; check the endpoint, and turn on path-style access if the store needs it", *s.bucket, cause)
 	}

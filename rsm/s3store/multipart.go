@@ -2,7 +2,6 @@ package s3store
 
 import (
 	"context"
-	"iter"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -101,23 +100,4 @@ func (s *Store) abortOthers(ctx context.Context, key, keep string) error {
 		}
 	}
 	return nil
-}
-
-func (s *Store) uploads(ctx context.Context, prefix *string) iter.Seq2[types.MultipartUpload, error] {
-	return func(yield func(types.MultipartUpload, error) bool) {
-		for pages := s3.NewListMultipartUploadsPaginator(s.client, &s3.ListMultipartUploadsInput{Bucket: s.bucket, Prefix: prefix}); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
-			if err != nil {
-				if errorCode(err) != "NoSuchUpload" { // gofakes3's empty list
-					yield(types.MultipartUpload{}, err)
-				}
-				return
-			}
-			for _, u := range page.Uploads {
-				if !yield(u, nil) {
-					return
-				}
-			}
-		}
-	}
 }

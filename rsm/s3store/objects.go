@@ -1,6 +1,7 @@
 package s3store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -52,14 +53,14 @@ func (s *Store) Get(ctx context.Context, key string, off, n int64) (io.ReadClose
 	return body, nil
 }
 
-// Delete implements [rsm.Store].
+// Delete implements [rsm.Store]. It tries every key, and returns the first failure.
 func (s *Store) Delete(ctx context.Context, keys []string) error {
+	var first error
 	for batch := range slices.Chunk(keys, maxDeleteKeys) {
-		if err := s.deleteBatch(ctx, batch); err != nil {
-			return s.explain(err)
-		}
+		err := s.deleteBatch(ctx, batch)
+		first = cmp.Or(first, err)
 	}
-	return nil
+	return s.explain(first)
 }
 
 func (s *Store) deleteBatch(ctx context.Context, keys []string) error {
@@ -71,7 +72,7 @@ func (s *Store) deleteBatch(ctx context.Context, keys []string) error {
 	}
 	out, err := s.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{
 		Bucket: s.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)},
-	}, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware)) // older servers demand Content-MD5 here
+	}, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware, requireDeleteResult)) // Older servers demand Content-MD5 here.
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,94 @@
+package s3store
+
+import (
+	"bytes"
+	"context"
+	"encoding/xml"
+	"io"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+)
+
+// The SDK takes any answer with the status 200 for a success: an empty body, a
+// web page, or the XML prolog that Amazon sends before it begins a long call and
+// that is all that arrives if the call then dies. Local segments are deleted on
+// the word of these answers, so each must hold the result of its call.
+
+// A noResultError names a call whose answer does not say how it went.
+type noResultError string
+
+func (e noResultError) Error() string {
+	return "the store answered " + string(e) + " with no result; check the endpoint, the store, and any proxy before it"
+}
+
+// RetryableError makes the SDK send the request again.
+func (noResultError) RetryableError() bool { return true }
+
+// requireResults checks the answer of each attempt, so that the SDK's retries apply.
+func requireResults(stack *middleware.Stack) error {
+	check := func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+		out, metadata, err := next.HandleDeserialize(ctx, in)
+		if err == nil && !hasResult(out.Result) {
+			err = noResultError(stack.ID())
+		}
+		return out, metadata, err
+	}
+	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("RequireResults", check), middleware.Before)
+}
+
+func hasResult(result any) bool {
+	switch r := result.(type) {
+	case *s3.PutObjectOutput:
+		return aws.ToString(r.ETag) != ""
+	case *s3.HeadObjectOutput:
+		return aws.ToString(r.ETag) != ""
+	case *s3.UploadPartOutput:
+		return aws.ToString(r.ETag) != ""
+	case *s3.CreateMultipartUploadOutput:
+		return aws.ToString(r.UploadId) != ""
+	case *s3.CompleteMultipartUploadOutput:
+		// Either field shows that the result arrived, so a store may leave one out.
+		return aws.ToString(r.ETag) != "" || aws.ToString(r.Key) != ""
+	case *s3.CopyObjectOutput:
+		copied := r.CopyObjectResult
+		return copied != nil && (aws.ToString(copied.ETag) != "" || copied.LastModified != nil)
+	case *s3.ListObjectsV2Output:
+		return r.IsTruncated != nil
+	case *s3.ListMultipartUploadsOutput:
+		return r.IsTruncated != nil || r.Bucket != nil
+	default:
+		return true
+	}
+}
+
+// requireDeleteResult looks at the body itself, because the result of a quiet
+// delete that went well has no fields.
+func requireDeleteResult(stack *middleware.Stack) error {
+	check := func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+		out, metadata, err := next.HandleDeserialize(ctx, in)
+		if err != nil {
+			return out, metadata, err
+		}
+		resp := out.RawResponse.(*smithyhttp.Response)
+		if resp.StatusCode/100 != 2 {
+			return out, metadata, nil
+		}
+		body, err := io.ReadAll(resp.Body)
+		_ = resp.Body.Close() // It was only read.
+		resp.Body = io.NopCloser(bytes.NewReader(body))
+		var root struct{ XMLName xml.Name }
+		if err == nil {
+			_ = xml.Unmarshal(body, &root) // What is not XML has no root.
+		}
+		// The SDK reports an error document itself, with the store's own words.
+		answered := root.XMLName.Local == "DeleteResult" || root.XMLName.Local == "Error"
+		if err == nil && !answered {
+			err = noResultError(stack.ID())
+		}
+		return out, metadata, err
+	}
+	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("RequireDeleteResult", check), middleware.After)
+}
