@@ -36,6 +36,7 @@ func CheckStore(t *testing.T, s rsm.Store) {
 	t.Run("PartsInAnyOrder", c.multipart)
 	t.Run("SmallPartIsRefused", c.smallPart)
 	t.Run("AbortEndsEveryUpload", c.abort)
+	t.Run("PutsOfOneKeyAtOnce", c.concurrentPuts)
 	t.Run("ListAndDeleteMany", c.many)
 }
 
@@ -136,6 +137,29 @@ func (c contract) abort(t *testing.T) {
 		t.Errorf("the open uploads are %v", open)
 	}
 	must(t, c.Complete(t.Context(), "aborted-not", neighbour, tags))
+}
+
+func (c contract) concurrentPuts(t *testing.T) {
+	data := Noise(10, 1000)
+	var g errgroup.Group
+	for range 4 {
+		g.Go(func() error {
+			for range 10 {
+				if err := c.Put(t.Context(), "contended/key", Body(data)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	must(t, g.Wait())
+	c.expect(t, "contended/key", 0, -1, data, nil)
+	for o, err := range c.Uploads(t.Context()) {
+		must(t, err)
+		if o.Key == "contended/key" {
+			t.Error("a finished write is among the open uploads")
+		}
+	}
 }
 
 func (c contract) many(t *testing.T) {

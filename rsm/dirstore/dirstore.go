@@ -1,10 +1,13 @@
 // Package dirstore is an [rsm.Store] in a folder, such as a network file
 // system that every broker mounts. A key is a path below the folder.
+//
+// Files and folders are made for their owner alone. If the store's folder has
+// the setgid bit, its group gets the same access.
 package dirstore
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -24,7 +27,7 @@ func New(dir string) *Store { return &Store{dir} }
 
 // in opens the folder anew each time: one that is missing must be an error,
 // and never look like an empty store.
-func (s *Store) in(ctx context.Context, do func(*os.Root) error) error {
+func (s *Store) in(ctx context.Context, do func(folder) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -33,38 +36,37 @@ func (s *Store) in(ctx context.Context, do func(*os.Root) error) error {
 		return fmt.Errorf("the store's folder cannot be opened (%s); create or mount it", err.Error()) // not fs.ErrNotExist
 	}
 	defer root.Close()
-	return do(root)
+	err = do(folder{root})
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run as the user who owns the store's files, or share them through a group and the setgid bit of the store's folder", err)
+	}
+	return err
 }
 
-// write makes a file durable under its name, or leaves none.
-func write(root *os.Root, name string, content func(io.Writer) error) error {
-	scratch := path.Join(uploadsFolder, rand.Text())
-	if err := root.MkdirAll(uploadsFolder, 0o777); err != nil {
-		return err
-	}
-	f, err := root.Create(scratch)
+// write makes a file durable under its key, or leaves none.
+func (f folder) write(key string, content func(io.Writer) error) error {
+	upload, err := f.begin(key)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Remove(scratch) }() // gone after the rename
-	if err := errors.Join(content(f), f.Sync(), f.Close()); err != nil {
+	defer f.end(key, upload)
+	return f.publish(key, upload, content)
+}
+
+// publish writes the object of an upload, and gives it its name once it is durable.
+func (f folder) publish(key, upload string, content func(io.Writer) error) error {
+	scratch, name := uploadFile(key, upload, objectFile), pathOf(key)
+	file, err := f.create(scratch)
+	if err != nil {
 		return err
 	}
-	for range 3 { // a delete may remove the empty folder in between
-		if err = root.MkdirAll(path.Dir(name), 0o777); err == nil {
-			err = root.Rename(scratch, name)
-		}
-		if !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
+	if err := errors.Join(content(file), file.Sync(), file.Close()); err != nil {
+		return err
 	}
-	for dir := name; err == nil && dir != "."; {
-		dir = path.Dir(dir)
-		if f, err = root.Open(dir); err == nil {
-			err = errors.Join(f.Sync(), f.Close())
-		}
+	if err := f.inFolder(path.Dir(name), func() error { return f.Rename(scratch, name) }); err != nil {
+		return err
 	}
-	return err
+	return f.syncAbove(name)
 }
 
 func checked(body rsm.Body) func(io.Writer) error {
@@ -80,13 +82,13 @@ func checked(body rsm.Body) func(io.Writer) error {
 	}
 }
 
-func appendFile(root *os.Root, w io.Writer, name string) (int64, error) {
-	f, err := root.Open(name)
+func (f folder) appendFile(w io.Writer, name string) (int64, error) {
+	file, err := f.Open(name)
 	if err != nil {
 		return 0, missing(err)
 	}
-	defer f.Close()
-	return io.Copy(w, f)
+	defer file.Close()
+	return io.Copy(w, file)
 }
 
 func missing(err error) error {
@@ -98,14 +100,14 @@ func missing(err error) error {
 
 // Put implements [rsm.Store].
 func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
-	return s.in(ctx, func(root *os.Root) error { return write(root, key, checked(body)) })
+	return s.in(ctx, func(f folder) error { return f.write(key, checked(body)) })
 }
 
 // Copy implements [rsm.Store].
 func (s *Store) Copy(ctx context.Context, from, to string) error {
-	return s.in(ctx, func(root *os.Root) error {
-		return write(root, to, func(w io.Writer) error {
-			_, err := appendFile(root, w, from)
+	return s.in(ctx, func(f folder) error {
+		return f.write(to, func(w io.Writer) error {
+			_, err := f.appendFile(w, pathOf(from))
 			return err
 		})
 	})
@@ -113,34 +115,38 @@ func (s *Store) Copy(ctx context.Context, from, to string) error {
 
 // Get implements [rsm.Store].
 func (s *Store) Get(ctx context.Context, key string, off, n int64) (body io.ReadCloser, err error) {
-	err = s.in(ctx, func(root *os.Root) error {
-		f, err := root.Open(key)
-		if body = f; err != nil || n < 0 {
+	err = s.in(ctx, func(f folder) error {
+		file, err := f.Open(pathOf(key))
+		if err != nil {
 			return missing(err)
 		}
-		if info, err := f.Stat(); err != nil || off >= info.Size() {
-			return errors.Join(err, f.Close(), io.ErrUnexpectedEOF)
+		if n < 0 {
+			body = file
+			return nil
+		}
+		info, err := file.Stat()
+		if err != nil || off >= info.Size() {
+			return errors.Join(err, file.Close(), io.ErrUnexpectedEOF)
 		}
 		body = struct {
 			io.Reader
 			io.Closer
-		}{io.NewSectionReader(f, off, n), f}
+		}{io.NewSectionReader(file, off, n), file}
 		return nil
 	})
 	return body, err
 }
 
-// Delete implements [rsm.Store]. It also removes the folders that become empty.
+// Delete implements [rsm.Store]. It tries every key, and returns the first
+// failure. It also removes the keys' unfinished writes, and the folders that become empty.
 func (s *Store) Delete(ctx context.Context, keys []string) error {
-	return s.in(ctx, func(root *os.Root) error {
+	return s.in(ctx, func(f folder) error {
+		var first error
 		for _, key := range keys {
-			if err := root.Remove(key); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			for dir := path.Dir(key); dir != "." && root.Remove(dir) == nil; {
-				dir = path.Dir(dir)
-			}
+			abortErr := f.abort(key)
+			removeErr := f.remove(pathOf(key))
+			first = cmp.Or(first, removeErr, abortErr)
 		}
-		return nil
+		return first
 	})
 }

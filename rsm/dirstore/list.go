@@ -5,51 +5,106 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
-	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/tierd/tierd/rsm"
 )
 
-// walk visits the entries whose keys start with prefix. A folder's key ends with "/".
-func (s *Store) walk(ctx context.Context, prefix string, visit func(key string, d fs.DirEntry) error) error {
-	top := path.Dir(prefix + "x")
-	return s.in(ctx, func(root *os.Root) error {
-		return fs.WalkDir(root.FS(), top, func(key string, d fs.DirEntry, err error) error {
-			switch wanted := strings.HasPrefix(key, prefix) && key != uploadsFolder; {
-			case errors.Is(err, fs.ErrNotExist):
-				return nil
-			case err != nil || key == top:
-				return err
-			case wanted && d.IsDir():
-				return visit(key+"/", d)
-			case wanted:
-				return visit(key, d)
-			case d.IsDir():
-				return fs.SkipDir
-			}
-			return nil
-		})
-	})
+// An entry is a file or a folder, with the key that it stands for. A folder's key ends with "/".
+type entry struct {
+	fs.DirEntry
+	key, path string
 }
+
+func (e entry) object() (rsm.Object, error) {
+	info, err := e.Info()
+	if err != nil {
+		return rsm.Object{}, err
+	}
+	return rsm.Object{Key: e.key, Size: info.Size(), Modified: info.ModTime()}, nil
+}
+
+// children returns the entries whose keys start with prefix and lie in the same
+// folder as it, in the order of their keys.
+func (f folder) children(prefix string) ([]entry, error) {
+	parent, _ := path.Split(prefix)
+	entries, err := f.read(pathOf(parent), parent)
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return !strings.HasPrefix(e.key, prefix) || e.path == uploadsFolder })
+	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.key, b.key) })
+	return entries, err
+}
+
+// read returns the entries of dir, whose keys start with start. It joins the names that were split.
+func (f folder) read(dir, start string) (entries []entry, err error) {
+	found, err := fs.ReadDir(f.FS(), dir)
+	if isAbsent(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range found {
+		e := entry{d, start + d.Name(), path.Join(dir, d.Name())}
+		if d.IsDir() && isHead(d.Name()) {
+			rests, err := f.read(e.path, strings.TrimSuffix(e.key, splitMark))
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, rests...)
+			continue
+		}
+		if d.IsDir() {
+			e.key += "/"
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+// walk visits the files whose keys start with prefix and follow after, in the order of their keys.
+func (f folder) walk(prefix, after string, visit func(entry) error) error {
+	entries, err := f.children(prefix)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if e.IsDir() {
+			err = f.walk(e.key, after, visit)
+		} else if e.key > after {
+			err = visit(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// errStopped ends a walk whose caller wants no more.
+var errStopped = errors.New("the listing was stopped")
+
+func isFailure(err error) bool { return err != nil && !errors.Is(err, errStopped) }
 
 // List implements [rsm.Store].
 func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Object, error] {
 	return func(yield func(rsm.Object, error) bool) {
-		err := s.walk(ctx, prefix, func(key string, d fs.DirEntry) error {
-			if d.IsDir() || key <= after {
+		err := s.in(ctx, func(f folder) error {
+			return f.walk(prefix, after, func(e entry) error {
+				o, err := e.object()
+				switch {
+				case isAbsent(err): // It has just been deleted.
+					return nil
+				case err != nil:
+					return err
+				case !yield(o, nil):
+					return errStopped
+				}
 				return nil
-			}
-			info, err := d.Info()
-			if errors.Is(err, fs.ErrNotExist) {
-				return nil
-			} else if err == nil && !yield(rsm.Object{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil) {
-				return fs.SkipAll
-			}
-			return err
+			})
 		})
-		if err != nil {
+		if isFailure(err) {
 			yield(rsm.Object{}, err)
 		}
 	}
@@ -58,16 +113,19 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Ob
 // Folders implements [rsm.Store].
 func (s *Store) Folders(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		err := s.walk(ctx, prefix, func(key string, d fs.DirEntry) error {
-			if !d.IsDir() {
-				return nil
-			} else if !yield(key, nil) {
-				return fs.SkipAll
-			}
-			return fs.SkipDir
+		var entries []entry
+		err := s.in(ctx, func(f folder) (err error) {
+			entries, err = f.children(prefix)
+			return err
 		})
 		if err != nil {
 			yield("", err)
+			return
+		}
+		for _, e := range entries {
+			if e.IsDir() && !yield(e.key, nil) {
+				return
+			}
 		}
 	}
 }

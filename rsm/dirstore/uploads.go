@@ -1,0 +1,133 @@
+package dirstore
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"path"
+	"time"
+
+	"github.com/tierd/tierd/rsm"
+)
+
+// Every write is an upload, also that of a whole object, so that what a crash
+// leaves can be found by its key. An upload is the folder
+//
+//	.tierd-uploads/<SHA-256 of its key, in hex>/<upload>
+//
+// with the key in one file, a file for each part, and one for the object until
+// that is whole. Each has a folder of its own, so that writers of one key do not meet.
+const (
+	uploadsFolder = ".tierd-uploads"
+	keyFile       = "key"
+	objectFile    = "object"
+)
+
+// abandonedAfter is far longer than a write stands still, and than clocks differ.
+const abandonedAfter = 24 * time.Hour
+
+func uploadsOf(key string) string {
+	return fmt.Sprintf("%s/%x", uploadsFolder, sha256.Sum256([]byte(key)))
+}
+
+func uploadFile(key, upload, name string) string { return path.Join(uploadsOf(key), upload, name) }
+
+func (f folder) begin(key string) (string, error) {
+	upload := rand.Text()
+	name := uploadFile(key, upload, keyFile)
+	err := f.inFolder(path.Dir(name), func() error {
+		file, err := f.create(name)
+		if err != nil {
+			return err
+		}
+		_, err = file.WriteString(key)
+		return errors.Join(err, file.Close())
+	})
+	if err != nil {
+		f.end(key, upload)
+		return "", err
+	}
+	return upload, nil
+}
+
+// end removes one upload. A failure does not change how its write went, and
+// what stays is listed or swept later.
+func (f folder) end(key, upload string) {
+	_ = f.RemoveAll(path.Join(uploadsOf(key), upload))
+	_ = f.Remove(uploadsOf(key)) // This fails while the key has another upload.
+}
+
+func (f folder) abort(key string) error { return f.RemoveAll(uploadsOf(key)) }
+
+// sweep removes what has not been written to for a long time. Nothing else would:
+// some of it has no key, such as the scratch files of earlier versions. It is
+// not what the caller asked for, so its failures are left to the next sweep.
+func (f folder) sweep() {
+	entries, _ := fs.ReadDir(f.FS(), uploadsFolder)
+	for _, entry := range entries {
+		name := path.Join(uploadsFolder, entry.Name())
+		if f.isAbandoned(name) {
+			_ = f.RemoveAll(name)
+		}
+	}
+}
+
+var errRecent = errors.New("it was written to recently")
+
+func (f folder) isAbandoned(name string) bool {
+	err := fs.WalkDir(f.FS(), name, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil && time.Since(info.ModTime()) < abandonedAfter {
+			return errRecent
+		}
+		return err
+	})
+	return err == nil
+}
+
+// Abort implements [rsm.Store]. It also removes what any write abandoned a day ago.
+func (s *Store) Abort(ctx context.Context, key string) error {
+	return s.in(ctx, func(f folder) error {
+		f.sweep()
+		return f.abort(key)
+	})
+}
+
+// Uploads implements [rsm.Store]. Unfinished writes of whole objects are among them.
+func (s *Store) Uploads(ctx context.Context) iter.Seq2[rsm.Object, error] {
+	return func(yield func(rsm.Object, error) bool) {
+		err := s.in(ctx, func(f folder) error {
+			return f.walk(uploadsFolder+"/", "", func(e entry) error {
+				if e.Name() != keyFile {
+					return nil
+				}
+				o, err := e.object()
+				var key []byte
+				if err == nil {
+					key, err = f.ReadFile(e.path)
+				}
+				switch {
+				case isAbsent(err): // It has just been completed.
+					return nil
+				case err != nil:
+					return err
+				case len(key) == 0: // It is just being begun.
+					return nil
+				case !yield(rsm.Object{Key: string(key), Modified: o.Modified}, nil):
+					return errStopped
+				}
+				return nil
+			})
+		})
+		if isFailure(err) {
+			yield(rsm.Object{}, err)
+		}
+	}
+}
