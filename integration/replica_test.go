@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,9 @@ import (
 )
 
 func (r *rig) startReplica(t *testing.T, args ...string) {
+	if runtime.GOOS != "linux" {
+		args = append(args, "--allow-anyone") // Only Linux tells the replica which user a client is.
+	}
 	p, err := lab.Start(filepath.Join(t.TempDir(), "log"), nil, program(), append([]string{"replica", "--config", r.bucketOnly(t)}, args...)...)
 	check(t, err)
 	t.Cleanup(func() {

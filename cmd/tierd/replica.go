@@ -34,8 +34,9 @@ func replicaCommand() *cobra.Command {
 partitions. New segments appear as they are uploaded. Writes and consumer
 groups are refused.
 
-It knows none of the brokers' ACLs: whoever reaches it reads every topic. So it
-listens on loopback only, unless it has --tls-client-ca or --allow-anyone.`,
+It knows none of the brokers' ACLs: whoever it serves reads every topic. So it
+listens on loopback only, and serves only its own user and root, unless it has
+--tls-client-ca or --allow-anyone. Outside Linux it needs one of those.`,
 		Example: `  tierd replica --listen 127.0.0.1:19092 --config server.properties
   tierd replica --listen :9092 --advertise r1:9092,r2:9092 --config server.properties \
     --tls-cert r1.pem --tls-key r1.key --tls-client-ca ca.pem`,
@@ -48,7 +49,7 @@ listens on loopback only, unless it has --tls-client-ca or --allow-anyone.`,
 	flags.StringVar(&f.cert, "tls-cert", "", "its certificate chain, a PEM `file`")
 	flags.StringVar(&f.key, "tls-key", "", "its private key, a PEM `file`")
 	flags.StringVar(&f.clientCA, "tls-client-ca", "", "admit only clients whose certificate is from a CA in this PEM `file`")
-	flags.BoolVar(&f.open, "allow-anyone", false, "listen beyond loopback with no client certificates")
+	flags.BoolVar(&f.open, "allow-anyone", false, "serve other users and other machines with no client certificates")
 	cmd.Flag("json").Hidden = true
 	cmd.MarkFlagsOneRequired("listen")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
@@ -59,20 +60,29 @@ func (f *replicaFlags) run(ctx context.Context, s *site.Site, _ *report, _ []str
 	address, err := net.ResolveTCPAddr("tcp", f.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w; write it as host:port", err)
-	} else if !address.IP.IsLoopback() && f.clientCA == "" && !f.open {
+	}
+	ownUserOnly := f.clientCA == "" && !f.open
+	if ownUserOnly && !address.IP.IsLoopback() {
 		return errors.New("whoever reaches that address could read every topic; listen on 127.0.0.1, or add --tls-client-ca or --allow-anyone")
 	}
 	secure, err := f.tls()
 	if err != nil {
 		return err
 	}
-	var l net.Listener
-	if l, err = net.ListenTCP("tcp", address); err != nil {
+	socket, err := net.ListenTCP("tcp", address)
+	if err != nil {
 		return err
 	}
-	defer l.Close()
+	defer socket.Close()
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	o := replica.Options{Bucket: s.Bucket, ReadTimeout: s.Storage.ReadTimeout, Report: health.New(log).Report}
+	var l net.Listener = socket
+	if ownUserOnly {
+		l, err = replica.OwnUserOnly(socket, o.Report)
+		if err != nil {
+			return err
+		}
+	}
 	if o.Peers, err = f.peers(l.Addr().(*net.TCPAddr)); err != nil {
 		return err
 	}
