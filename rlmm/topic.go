@@ -115,7 +115,7 @@ func (t *Topic) create(ctx context.Context) error {
 			return err
 		}
 	}
-	_, err := t.admin.CreateTopic(ctx, cmp.Or(t.opts.Partitions, defaultShards), replicas, map[string]*string{
+	created, err := t.admin.CreateTopic(ctx, cmp.Or(t.opts.Partitions, defaultShards), replicas, map[string]*string{
 		"cleanup.policy":                 new("compact"),
 		"unclean.leader.election.enable": new("false"),
 		"min.insync.replicas":            new(strconv.Itoa(int(cmp.Or(t.opts.MinISR, min(2, replicas))))),
@@ -128,7 +128,14 @@ func (t *Topic) create(ctx context.Context) error {
 		"min.cleanable.dirty.ratio": new("0.1"), "delete.retention.ms": new("3600000"),
 		// Else the tombstones of a large delete would stay until a tenth of the topic is new.
 		"max.compaction.lag.ms": new("3600000"),
+		// The broker refuses the topic if the cluster's default for this is above the maximum.
+		"min.compaction.lag.ms": new("0"),
+		// A cluster may refuse timestamps that are far from its clock, and one in the future would put compaction off.
+		"message.timestamp.type": new("LogAppendTime"),
+		// If someone sets cleanup.policy=delete, the cluster's retention must not take the records at once.
+		"retention.ms": new("-1"), "retention.bytes": new("-1"),
 	}, TopicName)
+	err = withReason(err, created.ErrMessage)
 	switch {
 	case errors.Is(err, kerr.InvalidReplicationFactor):
 		return fmt.Errorf("create it with %d replicas: %w; start more brokers, or lower rlmm.config.remote.log.metadata.topic.replication.factor", replicas, err)
@@ -136,6 +143,14 @@ func (t *Topic) create(ctx context.Context) error {
 		return fmt.Errorf("create it: %w", err)
 	}
 	return nil
+}
+
+// withReason adds the broker's own words to the error of its code, which names no setting.
+func withReason(err error, reason string) error {
+	if err == nil || reason == "" {
+		return err
+	}
+	return fmt.Errorf("%w (the broker says %.300q)", err, reason)
 }
 
 // offsetsReplication is what __consumer_offsets has, or will have.
@@ -161,7 +176,7 @@ func (t *Topic) offsetsReplication(ctx context.Context) (int16, error) {
 func settingsOf(resources kadm.ResourceConfigs, err error) (map[string]string, error) {
 	settings := map[string]string{}
 	for _, r := range resources {
-		err = cmp.Or(err, r.Err)
+		err = cmp.Or(err, withReason(r.Err, r.ErrMessage))
 		for _, c := range r.Configs {
 			settings[c.Key] = c.MaybeValue()
 		}
@@ -234,6 +249,8 @@ func (t *Topic) explain(verb string, err error) error {
 		remedy = "; correct rlmm.config.remote.log.metadata.common.client.sasl.jaas.config"
 	case errors.Is(err, kerr.NotEnoughReplicas), errors.Is(err, kerr.NotEnoughReplicasAfterAppend):
 		remedy = "; bring its replicas back"
+	case errors.As(err, new(throttledError)):
+		remedy = "; raise the quotas of tierd's principal or client id"
 	}
 	return fmt.Errorf("%s %s: %w%s", verb, t.name, err, remedy)
 }

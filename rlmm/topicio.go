@@ -24,6 +24,8 @@ import (
 const (
 	retryPause = 100 * time.Millisecond
 	pageBytes  = 4 << 20
+	// throttlePatience bounds the wait for one page. A quota may be too low for its first batch to ever pass.
+	throttlePatience = 2 * time.Minute
 )
 
 // retry repeats call while the cluster is in motion, for callTimeout at most.
@@ -108,8 +110,31 @@ func listOffset(ctx context.Context, l leader, shard int32, which int64) (int64,
 	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-// Read implements [Log].
-func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (page Page, err error) {
+// A throttledError is how long a broker wants us to wait. It answers a fetch that is over a quota with no topics.
+type throttledError time.Duration
+
+func (e throttledError) Error() string {
+	return fmt.Sprintf("a quota makes the broker hold back the fetch for %v", time.Duration(e))
+}
+
+// Read implements [Log]. It waits out a quota here, because that may take longer than callTimeout.
+func (t *Topic) Read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (Page, error) {
+	deadline := time.Now().Add(throttlePatience)
+	for {
+		page, err := t.read(ctx, topic, shard, from)
+		wait, throttled := errors.AsType[throttledError](err)
+		if !throttled || time.Now().After(deadline) {
+			return page, err
+		}
+		select {
+		case <-ctx.Done():
+			return Page{}, err
+		case <-time.After(max(time.Duration(wait), retryPause)):
+		}
+	}
+}
+
+func (t *Topic) read(ctx context.Context, topic segment.UUID, shard int32, from Cursor) (page Page, err error) {
 	var leaderEpoch int32
 	err = t.atLeader(ctx, shard, func(ctx context.Context, l leader) (err error) {
 		leaderEpoch = l.epoch
@@ -153,6 +178,9 @@ func fetch(ctx context.Context, l leader, p kmsg.FetchRequestTopicPartition) (Pa
 	resp, err := req.RequestWith(ctx, l)
 	if err != nil {
 		return Page{}, err
+	}
+	if len(resp.Topics) == 0 && resp.ThrottleMillis > 0 {
+		return Page{}, throttledError(time.Duration(resp.ThrottleMillis) * time.Millisecond)
 	}
 	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
 		return Page{}, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errMalformedReply)
@@ -200,6 +228,9 @@ func (t *Topic) Append(ctx context.Context, topic segment.UUID, shard int32, rec
 		if err == nil {
 			answer := resp.Topics[0].Partitions[0]
 			end, err = answer.BaseOffset+int64(len(records)), kerr.ErrorForCode(answer.ErrorCode)
+			if answer.ErrorMessage != nil {
+				err = withReason(err, *answer.ErrorMessage)
+			}
 		}
 		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID) {
 			return err
