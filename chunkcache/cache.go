@@ -59,6 +59,9 @@ type Options struct {
 type Object struct {
 	Name string
 	Size int64
+	// Owner is up to [MaxOwner] bytes of the caller's, by which it finds and drops
+	// the object's chunks, also after a restart. Several objects may share one.
+	Owner string
 	// Download passes the blocks from first up to, but not including, end to
 	// use, in order. It must end by itself when the source falls silent.
 	Download func(ctx context.Context, first, end int, use func(block []byte) error) error
@@ -84,6 +87,7 @@ type Cache struct {
 
 	mu           sync.Mutex
 	entries      map[chunkKey]*entry
+	owned        map[string]map[*entry]struct{} // The same entries are here by their owner.
 	disk, memory *tier
 	lock         *os.File  // of dir, once its files have been adopted
 	diskRetry    time.Time // if set, the disk has failed, and is next tried then
@@ -97,7 +101,7 @@ func Open(o Options) (*Cache, error) {
 	}
 	downloads := int64(cmp.Or(o.Downloads, defaultDownloads))
 	c := &Cache{
-		dir: o.Dir, log: cmp.Or(o.Logger, slog.Default()), entries: map[chunkKey]*entry{},
+		dir: o.Dir, log: cmp.Or(o.Logger, slog.Default()), entries: map[chunkKey]*entry{}, owned: map[string]map[*entry]struct{}{},
 		wanted: semaphore.NewWeighted(downloads), prefetch: semaphore.NewWeighted(max(1, downloads/2)),
 		memory: &tier{limit: o.Limit}, pacer: newPacer(o.Rate), turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 	}
@@ -168,6 +172,9 @@ var errNotStored = errors.New("the cache could not store the block")
 func (c *Cache) AppendBlock(ctx context.Context, dst []byte, o Object, block int) ([]byte, error) {
 	if block < 0 || block >= o.Blocks() {
 		return dst, fmt.Errorf("block %d is outside %s, which has %d bytes", block, o.Name, o.Size)
+	}
+	if len(o.Owner) > MaxOwner {
+		return dst, fmt.Errorf("the owner of %s has %d bytes; use at most %d", o.Name, len(o.Owner), MaxOwner)
 	}
 	if !c.enter() {
 		return dst, fmt.Errorf("read %s: %w", o.Name, os.ErrClosed)

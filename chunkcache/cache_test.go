@@ -46,7 +46,7 @@ var noise = fake.Noise(1, 13*chunk)
 
 func newSource(name byte, size int) *source {
 	s := &source{data: noise[name:][:size]}
-	s.Object = chunkcache.Object{Name: string(name), Size: int64(size), Download: func(_ context.Context, first, end int, use func([]byte) error) error {
+	s.Object = chunkcache.Object{Name: string(name), Owner: "owner of " + string(name), Size: int64(size), Download: func(_ context.Context, first, end int, use func([]byte) error) error {
 		s.mu.Lock()
 		s.downloads = append(s.downloads, fmt.Sprint(first, "-", end))
 		s.mu.Unlock()
@@ -99,7 +99,7 @@ func open(t testing.TB, o chunkcache.Options) *chunkcache.Cache {
 }
 
 func files(dir string) (paths []string, size int64) {
-	paths, _ = filepath.Glob(filepath.Join(dir, "*.tierd1"))
+	paths, _ = filepath.Glob(filepath.Join(dir, "*.tierd2"))
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil {
 			size += info.Size()
@@ -186,7 +186,8 @@ func TestRestartKeepsChunksAndForeignFiles(t *testing.T) {
 		must(t, c.Close())
 		s.expect(t, "4-16", "16-32", "32-48")
 		ours, _ := files(o.Dir)
-		foreign := []string{ours[0] + ".bak", filepath.Join(o.Dir, "notes"), filepath.Join(o.Dir, strings.Repeat("0", 48)+".tierd1")}
+		foreign := []string{ours[0] + ".bak", filepath.Join(o.Dir, "notes"), filepath.Join(o.Dir, strings.Repeat("0", 48)+".tierd1"),
+			filepath.Join(o.Dir, strings.Repeat("0", 48)+".tierd2")}
 		for _, path := range foreign {
 			must(t, os.WriteFile(path, nil, 0o600))
 		}
@@ -362,9 +363,20 @@ func TestDamageUnder32Readers(t *testing.T) {
 	}
 }
 
-func TestOpensVersion1(t *testing.T) {
+func TestRemovesVersion1(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	c := open(t, chunkcache.Options{Dir: dir, Limit: chunk})
+	left, err := os.ReadDir(dir)
+	must(t, err)
+	if used, _ := c.Usage(); len(left) > 0 || used != 0 {
+		t.Errorf("%v are left, and %d bytes count as used", left, used)
+	}
+}
+
+func TestOpensVersion2(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/v2")))
 	short, long := newSource('a', 100), newSource('b', block+100)
 	long.data = bytes.Repeat([]byte("tierd"), block)[:long.Size]
 	c := open(t, chunkcache.Options{Dir: dir, Limit: chunk})
@@ -372,11 +384,12 @@ func TestOpensVersion1(t *testing.T) {
 		s.read(t, c, 0, s.Blocks())
 		s.expect(t)
 	}
+	wantOwners(t, c, short.Owner, long.Owner)
 }
 
 func FuzzCacheFile(f *testing.F) {
-	const golden = "ee8f3f0dd77ab4a1801364f8f398dda0517bb8064413acf5.tierd1"
-	content, err := os.ReadFile("testdata/v1/" + golden)
+	const golden = "ee8f3f0dd77ab4a1801364f8f398dda050ab5c3ab3duZXIgb2YgYQ57324497.tierd2"
+	content, err := os.ReadFile("testdata/v2/" + golden)
 	must(f, err)
 	f.Add(content)
 	f.Add(content[:50])

@@ -89,24 +89,29 @@ func (c *Cache) adopt() error {
 	}
 	c.lock = dir
 	slices.SortFunc(found, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	var doomed int64
 	for _, info := range found {
-		key, ours := parseFileName(info.Name())
+		key, owner, current := parseFileName(info.Name())
+		outdated := isVersion1(info.Name())
+		ours := current || outdated
 		if !ours || !info.Mode().IsRegular() {
 			continue
 		}
 		e := &entry{
-			key: key, tier: c.disk, path: filepath.Join(c.dir, info.Name()), size: roomFor(info.Size()),
+			key: key, owner: owner, tier: c.disk, path: filepath.Join(c.dir, info.Name()), size: roomFor(info.Size()),
 			have: ^blockSet(0), lastBlock: -1, lastUse: time.Now(),
 		}
 		c.disk.used += e.size
-		if c.entries[key] != nil {
-			c.disk.stuck = append(c.disk.stuck, e) // a twin, which the caller removes
+		twin := c.entries[key] != nil
+		if outdated || twin {
+			c.disk.stuck = append(c.disk.stuck, e) // The caller removes these.
+			doomed += e.size
 			continue
 		}
-		c.entries[key] = e
+		c.insert(e)
 		e.requeue()
 	}
-	for c.disk.used > c.disk.limit && c.disk.loose.Len() > 0 { // the limit was lowered
+	for c.disk.used-doomed > c.disk.limit && c.disk.loose.Len() > 0 { // the limit was lowered
 		c.drop(oldest(&c.disk.loose))
 	}
 	return nil

@@ -3,33 +3,23 @@ package chunkcache
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 )
 
-// A chunk's file, version 1, is named
-//
-//	<chunk key, 32 hex digits><random, 8><CRC-32C of those 40 digits, 8>.tierd1
-//
-// so a file is known as ours by its name, whatever has happened to its content.
-// It holds the chunk's bytes, and then 4 for each block: the CRC-32C of the chunk
+// A chunk's file holds its bytes, and then 4 for each block: the CRC-32C of the chunk
 // key, the block's number in the chunk (1 byte) and the block, big-endian. The
 // CRCs stand apart, as the kernel takes blocks that are aligned for a third less CPU.
 //
 // A block that was never written, or was damaged, or came from another file,
 // fails its CRC. So there is no header to trust, and nothing to sync.
 const (
-	fileSuffix = ".tierd1"
-	crcSize    = 4
-	diskUnit   = 4096
+	crcSize  = 4
+	diskUnit = 4096
 )
 
 var (
@@ -46,24 +36,6 @@ func fileSize(o Object, chunk int) int64 {
 
 // roomFor is what a file of size bytes takes from the disk.
 func roomFor(size int64) int64 { return (size + diskUnit - 1) / diskUnit * diskUnit }
-
-func fileName(stem string) string {
-	return fmt.Sprintf("%s%08x%s", stem, crc32.Checksum([]byte(stem), castagnoli), fileSuffix)
-}
-
-// newPath is unique, so that removing an old file cannot hit its successor.
-func (c *Cache) newPath(key chunkKey) string {
-	return filepath.Join(c.dir, fileName(fmt.Sprintf("%x%08x", key, rand.Uint32())))
-}
-
-func parseFileName(name string) (key chunkKey, ours bool) {
-	const keyDigits, stemDigits = 32, 40
-	if len(name) < stemDigits || name != fileName(name[:stemDigits]) {
-		return key, false
-	}
-	_, err := hex.Decode(key[:], []byte(name[:keyDigits]))
-	return key, err == nil
-}
 
 // locate returns where a block of o lies, which belongs to e.
 func (e *entry) locate(o Object, block int) Place {

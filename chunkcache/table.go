@@ -24,6 +24,7 @@ func bit(block int) blockSet { return 1 << (block % blocksPerChunk) }
 // all fields below size are guarded by the cache's lock.
 type entry struct {
 	key    chunkKey
+	owner  string
 	tier   *tier
 	path   string                  // of its file; empty if it is in memory
 	blocks *[blocksPerChunk][]byte // if it is in memory
@@ -82,6 +83,9 @@ func (e *entry) markRead() {
 // pin returns the chunk's entry, a new one if need be, or nil if there is no
 // room. It is called with the lock held, and may release it for a while.
 func (c *Cache) pin(o Object, chunk int, ahead bool) *entry {
+	if len(o.Owner) > MaxOwner {
+		return nil // Its file could not be made, and that would count against the disk.
+	}
 	key, size := keyOf(o, chunk), roomFor(fileSize(o, chunk))
 	e := c.entries[key]
 	if e != nil && e.size != size { // its file was cut or grown while we were stopped
@@ -93,7 +97,7 @@ func (c *Cache) pin(o Object, chunk int, ahead bool) *entry {
 		if e = c.entries[key]; t != nil && e != nil { // another caller was quicker
 			t.used -= size
 		} else if t != nil {
-			e = c.add(key, t, size, ahead)
+			e = c.add(key, o.Owner, t, size, ahead)
 		}
 	}
 	if e != nil {
@@ -103,17 +107,17 @@ func (c *Cache) pin(o Object, chunk int, ahead bool) *entry {
 	return e
 }
 
-func (c *Cache) add(key chunkKey, t *tier, size int64, ahead bool) *entry {
-	e := &entry{key: key, tier: t, size: size, unread: ahead, lastBlock: -1}
+func (c *Cache) add(key chunkKey, owner string, t *tier, size int64, ahead bool) *entry {
+	e := &entry{key: key, owner: owner, tier: t, size: size, unread: ahead, lastBlock: -1}
 	if t == c.disk {
-		e.path = c.newPath(key)
+		e.path = c.newPath(key, owner)
 	} else {
 		e.blocks = new([blocksPerChunk][]byte)
 	}
 	if ahead {
 		t.unreadBytes += size
 	}
-	c.entries[key] = e
+	c.insert(e)
 	return e
 }
 
@@ -138,7 +142,7 @@ func (c *Cache) drop(e *entry) {
 	if e.dropped {
 		return
 	}
-	delete(c.entries, e.key)
+	c.remove(e)
 	e.dropped = true
 	e.markRead()
 	e.requeue()

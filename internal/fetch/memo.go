@@ -96,11 +96,35 @@ func (c *memo[K, V]) keep(key K, l *loading[V]) {
 	l.place = c.recent.PushBack(key)
 }
 
-// forget drops a value that has turned out to be bad.
+// forget drops a value that has turned out to be bad, or has been deleted.
 func (c *memo[K, V]) forget(key K) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.drop(key)
+}
+
+// forgetFunc drops the values that match.
+func (c *memo[K, V]) forgetFunc(match func(K, V) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, l := range c.byKey {
+		if l.place != nil && match(key, l.value) {
+			c.drop(key)
+		}
+	}
+}
+
+// loaded returns the values that are kept.
+func (c *memo[K, V]) loaded() map[K]V {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	values := map[K]V{}
+	for key, l := range c.byKey {
+		if l.place != nil {
+			values[key] = l.value
+		}
+	}
+	return values
 }
 
 func (c *memo[K, V]) drop(key K) {

@@ -136,7 +136,7 @@ func (r *Reader) prefetchEarly(m segment.Metadata, opening *loading[*rsm.Segment
 		return
 	}
 	r.cache.Prefetch(chunkcache.Object{
-		Name: cacheName(m.ID, false), Size: m.Size,
+		Name: cacheName(m.ID, false), Size: m.Size, Owner: ownerOf(m),
 		Download: func(ctx context.Context, first, end int, use func([]byte) error) error {
 			return r.bucket.ReadLogEarly(ctx, m, func() (*rsm.Segment, error) { return opening.await(ctx) }, first, end, use)
 		},
@@ -201,7 +201,7 @@ func cacheName(id segment.ID, transformed bool) string {
 }
 
 func objectOf(s *rsm.Segment) chunkcache.Object {
-	return chunkcache.Object{Name: cacheName(s.ID, s.Transformed()), Size: s.StoredSize, Download: s.ReadLog}
+	return chunkcache.Object{Name: cacheName(s.ID, s.Transformed()), Size: s.StoredSize, Owner: ownerOf(s.Metadata), Download: s.ReadLog}
 }
 
 // IsDamage tells a read's error that needs an operator from one that may pass.

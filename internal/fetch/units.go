@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/tierd/tierd/rsm"
-	"github.com/tierd/tierd/segment"
 )
 
 // The disk cache holds a segment as it is stored, so an encrypted one stays
@@ -17,7 +16,7 @@ const (
 )
 
 type unitKey struct {
-	id    segment.ID
+	owner string
 	start int64
 }
 
@@ -40,7 +39,7 @@ func (w *window) appendDecoded(ctx context.Context, end int64) error {
 }
 
 func (r *Reader) beginUnit(s *rsm.Segment, u rsm.Unit) *loading[[]byte] {
-	return r.units.begin(unitKey{s.ID, u.Start}, func(ctx context.Context) (unit []byte, err error) {
+	return r.units.begin(unitKey{ownerOf(s.Metadata), u.Start}, func(ctx context.Context) (unit []byte, err error) {
 		o, first, end := objectOf(s), int(u.StoredStart/blockSize), int((u.StoredEnd-1)/blockSize)+1
 		r.cache.Prefetch(o, first, end) // in one request, though it spans two of the cache's chunks
 		stored := storedPool.Get().(*[]byte)

@@ -95,7 +95,7 @@ func (w *window) damaged(at int64, err error) error {
 	end := w.end()
 	if s := w.segment; s.Transformed() {
 		for position := at; position < end; position = s.Unit(position).End {
-			w.reader.units.forget(unitKey{s.ID, s.Unit(position).Start})
+			w.reader.units.forget(unitKey{w.object.Owner, s.Unit(position).Start})
 		}
 		at, end = s.Unit(at).StoredStart, s.Unit(end-1).StoredEnd
 	}

@@ -37,9 +37,11 @@ func Serve(ctx context.Context, l net.Listener, o Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	books := newLibrary(ctx, o.Bucket, o.Reader)
 	o.Reader.Follow(books.following)
-	var connections sync.WaitGroup
+	var connections, pruning sync.WaitGroup
+	pruning.Go(func() { pruneCache(ctx, o) })
 	defer func() {
 		cancel()
+		pruning.Wait()
 		connections.Wait()
 		books.loads.Wait()
 	}()
@@ -51,4 +53,23 @@ func Serve(ctx context.Context, l net.Listener, o Options) error {
 			return near, nil
 		},
 	})
+}
+
+// pruneInterval is about how long records stay in the cache once the bucket shows them deleted.
+const pruneInterval = 5 * time.Minute
+
+// pruneCache begins at once, because records may have been deleted while the replica was stopped.
+func pruneCache(ctx context.Context, o Options) {
+	for {
+		err := o.Reader.PruneByBucket(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		o.Report("pruning the cache", err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pruneInterval):
+		}
+	}
 }

@@ -1,0 +1,133 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// PruneByBucket is Prune for a daemon that has no metadata of tierd's. A segment
+// is gone if its manifest is not listed, or if its partition's note says that the
+// topic is deleted or that the log starts after it.
+//
+// It lists the topics once, and for each partition that has something here it
+// reads the note and lists the keys around those segments. It makes no request
+// if nothing is kept. A partition that fails does not hold up the others.
+func (r *Reader) PruneByBucket(ctx context.Context) error {
+	// What is kept is noted before the bucket is listed, so that no new segment seems to be missing.
+	partitions := map[segment.Partition][]segment.Metadata{}
+	for _, m := range r.kept() {
+		partitions[m.ID.Partition] = append(partitions[m.ID.Partition], m)
+	}
+	if len(partitions) == 0 {
+		return nil
+	}
+	names, err := r.bucket.TopicNames(ctx)
+	if err != nil {
+		return fmt.Errorf("look for deleted records in the cache: %w", err)
+	}
+	var gone []segment.Metadata
+	var failure error
+	for p, kept := range partitions {
+		p.Topic = names[p.TopicID]
+		found, err := r.goneFrom(ctx, p, kept)
+		gone = append(gone, found...)
+		failure = cmp.Or(failure, err)
+	}
+	r.drop(gone)
+	if failure != nil {
+		return fmt.Errorf("look for deleted records in the cache: %w", failure)
+	}
+	return nil
+}
+
+// goneFrom returns those of kept that are known to be gone, also with an error.
+// The topic of p has no name if it has no folder.
+func (r *Reader) goneFrom(ctx context.Context, p segment.Partition, kept []segment.Metadata) (gone []segment.Metadata, err error) {
+	if p.Topic == "" {
+		return kept, nil
+	}
+	note, noteErr := r.bucket.ReadNote(ctx, p)
+	var retained []segment.Metadata
+	for _, m := range kept {
+		deleted := note != nil && (!note.Deleted.IsZero() || m.EndOffset < note.LogStart)
+		if deleted {
+			gone = append(gone, m)
+		} else {
+			retained = append(retained, m)
+		}
+	}
+	listed, err := r.listedAround(ctx, p, retained)
+	if err != nil {
+		// Not every store can start a listing at a key, or lists in order.
+		listed, err = r.listedIn(ctx, p)
+	}
+	if err != nil {
+		return gone, err
+	}
+	for _, m := range retained {
+		if !listed[m.ID.UUID] {
+			gone = append(gone, m)
+		}
+	}
+	return gone, noteErr
+}
+
+// segmentsPerPage is a little less than one page of a listing holds: 1,000 keys, at three a segment.
+const segmentsPerPage = 300
+
+// listedAround returns segments of p that have a manifest, among them all such of wanted.
+// A partition may have far more than the cache has, so it skips the pages between those.
+func (r *Reader) listedAround(ctx context.Context, p segment.Partition, wanted []segment.Metadata) (map[segment.UUID]bool, error) {
+	var starts []int64
+	for _, m := range wanted {
+		starts = append(starts, m.StartOffset)
+	}
+	slices.Sort(starts)
+	listed := map[segment.UUID]bool{}
+	for len(starts) > 0 {
+		var err error
+		starts, err = r.listPage(ctx, p, starts, listed)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return listed, nil
+}
+
+// listPage adds about one page to listed, from the first of starts on, and returns the starts that it has not reached.
+func (r *Reader) listPage(ctx context.Context, p segment.Partition, starts []int64, listed map[segment.UUID]bool) ([]int64, error) {
+	count := 0
+	for l, err := range r.bucket.Walk(ctx, p, starts[0]) {
+		if err != nil {
+			return nil, err
+		}
+		listed[l.ID.UUID] = l.Manifest >= 0
+		count++
+		passed, _ := slices.BinarySearch(starts, l.StartOffset)
+		starts = starts[passed:]
+		if len(starts) == 0 {
+			break
+		}
+		// Several copies may start at one offset, and a page ends only after all of them.
+		if count >= segmentsPerPage && starts[0] > l.StartOffset {
+			return starts, nil
+		}
+	}
+	return nil, nil
+}
+
+// listedIn returns all segments of p that have a manifest.
+func (r *Reader) listedIn(ctx context.Context, p segment.Partition) (map[segment.UUID]bool, error) {
+	listed := map[segment.UUID]bool{}
+	for id, err := range r.bucket.Segments(ctx, p) {
+		if err != nil {
+			return nil, err
+		}
+		listed[id] = true
+	}
+	return listed, nil
+}

@@ -1,0 +1,24 @@
+package rsm
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/tierd/tierd/segment"
+)
+
+// TopicNames returns the name of each topic that has a folder, by its id. It takes one listing.
+func (b *Bucket) TopicNames(ctx context.Context) (map[segment.UUID]string, error) {
+	names := map[segment.UUID]string{}
+	for folder, err := range b.store.Folders(ctx, b.prefix) {
+		if err != nil {
+			return nil, fmt.Errorf("list the topics: %w", err)
+		}
+		p, ok := parseTopic(strings.TrimSuffix(strings.TrimPrefix(folder, b.prefix), "/"))
+		if ok {
+			names[p.TopicID] = p.Topic
+		}
+	}
+	return names, nil
+}
