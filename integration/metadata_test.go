@@ -95,29 +95,44 @@ func (r *rig) refusesAfter(t *testing.T, topic, complaint string, harm func()) {
 func (r *rig) metadataCompacted(t *testing.T) {
 	prefix := r.tier(t, "churn", 2_000, lab.Settings{"retention.bytes": "4000000"})
 	r.alter(t, rlmm.TopicName, lab.Settings{"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
-	r.produce(t, "churn", 2_000, 20_000)
+	end := int64(20_000)
+	r.produce(t, "churn", 2_000, end)
 	r.awaitTiered(t, "churn")
-	start := r.awaitTrimmed(t, "churn", prefix, 14_000, 19_000) // the broker may count a segment twice while it copies it
+	// Only tombstones let the cleaner remove anything, and it leaves the active
+	// segment alone. One sweep may write them all, so a later write must roll that.
 	eventually(t, func(ctx context.Context) error {
-		next := int64(0)
-		ends, err := r.admin.ListEndOffsets(ctx, rlmm.TopicName)
+		err := r.metadataHasAHole(ctx)
 		if err != nil {
-			return err
+			r.produce(t, "churn", end, end+500)
+			end += 500
 		}
-		return r.Consume(ctx, rlmm.TopicName, 0, func(record *kgo.Record) (bool, error) {
-			if next++; record.Offset >= next {
-				return false, nil // a hole
-			} else if next >= ends[rlmm.TopicName][0].Offset {
-				return false, errors.New("the cleaner has removed nothing")
-			}
-			return true, nil
-		})
+		return err
 	})
+	r.awaitTiered(t, "churn")
+	start := r.awaitTrimmed(t, "churn", prefix, end-6_000, end-1_000) // the broker may count a segment twice while it copies it
 	r.broker.Kill()
 	check(t, r.broker.Start(t.Context()))
-	r.produce(t, "churn", 20_000, 20_010)
+	r.produce(t, "churn", end, end+10)
 	r.awaitNoGarbage(t, prefix)
-	r.verify(t, "churn", max(start, r.logStart(t, "churn")), 20_010)
+	r.verify(t, "churn", max(start, r.logStart(t, "churn")), end+10)
+}
+
+func (r *rig) metadataHasAHole(ctx context.Context) error {
+	ends, err := r.admin.ListEndOffsets(ctx, rlmm.TopicName)
+	if err != nil {
+		return err
+	}
+	next := int64(0)
+	return r.Consume(ctx, rlmm.TopicName, 0, func(record *kgo.Record) (bool, error) {
+		if record.Offset > next {
+			return false, nil
+		}
+		next++
+		if next >= ends[rlmm.TopicName][0].Offset {
+			return false, errors.New("the cleaner has removed nothing")
+		}
+		return true, nil
+	})
 }
 
 // Either half works without the other. Kafka's own tests run the metadata half alone.
