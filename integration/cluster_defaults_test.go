@@ -55,7 +55,7 @@ func TestMetadataTopicUnderClusterDefaults(t *testing.T) {
 		shape, err := topic.Describe(bounded(t))
 		check(t, err)
 		for i := range byte(batches) {
-			_, err := topic.Append(bounded(t), 0, []rlmm.Record{{Key: []byte{i}, Value: fake.Noise(i, size)}})
+			_, err := topic.Append(bounded(t), shape.ID, 0, []rlmm.Record{{Key: []byte{i}, Value: fake.Noise(i, size)}})
 			check(t, err)
 		}
 		altered, err := admin.AlterClientQuotas(bounded(t), []kadm.AlterClientQuotaEntry{{

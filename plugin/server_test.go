@@ -160,7 +160,7 @@ func FuzzFrames(f *testing.F) {
 		if err != nil || o == opCopy || o == opDeleteData { // those would open any path, or end the segment
 			return
 		}
-		c := &connection{server: &server{env: env.Network{}, }, session: newSession("", env.Network{}, log, health.New(log))}
+		c := &connection{server: &server{env: env.Network{}}, session: newSession("", env.Network{}, log, health.New(log))}
 		defer c.session.close()
 		manager := rlmm.New(fake.NewLog(2), rlmm.Options{Report: func(string, error) {}})
 		c.session.running.Go(func() { manager.Run(c.session.ctx) })

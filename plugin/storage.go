@@ -134,6 +134,7 @@ func (s *session) deleteData(ctx context.Context, st *storage, md *metadata, m s
 	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
 	defer cancel()
 	if md == nil {
+		st.reader.Forget(m)
 		m.State = segment.DeleteStarted // the broker may pass any state, so look for open uploads
 		return st.bucket.Delete(ctx, m)
 	}

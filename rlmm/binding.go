@@ -11,8 +11,17 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// ErrOtherStore means that the store is not the one that holds this cluster's segments.
-var ErrOtherStore = errors.New("this store is not the one that the cluster's metadata is bound to")
+var (
+	// ErrOtherStore means that the store is not the one that holds this cluster's segments.
+	ErrOtherStore = errors.New("this store is not the one that the cluster's metadata is bound to")
+	// ErrOtherKeys means that the key ring is not the one that they were written with.
+	ErrOtherKeys = errors.New("this key ring does not open the cluster's newest segment")
+)
+
+// IsStoreRefusal tells an error that says that the store or its keys are wrong from one that may pass.
+func IsStoreRefusal(err error) bool {
+	return errors.Is(err, ErrOtherStore) || errors.Is(err, ErrOtherKeys)
+}
 
 const otherStoreRemedy = "Nothing is uploaded or deleted meanwhile. Give every broker the same bucket and key.prefix, and finish any copy of the bucket; " +
 	"to go on with this store as it is, run `tierd bind`"
@@ -59,6 +68,9 @@ func (m *Manager) mayUse(ctx context.Context, old *binding, marked, usedBefore b
 		return false, seen, fmt.Errorf("%w: it lacks %d of %d segments that were looked for, such as %s. %s",
 			ErrOtherStore, missing, seen.size, seen.missing[0].ID, otherStoreRemedy)
 	}
+	if err := m.checkKey(ctx, seen); err != nil {
+		return false, seen, err
+	}
 	if old == nil || marked {
 		return !m.isCommand() && (old == nil || moved), seen, nil
 	}
@@ -104,7 +116,7 @@ type Fit struct {
 
 // Fit changes nothing but what [Manager.CheckStore] does.
 func (m *Manager) Fit(ctx context.Context) (f Fit, err error) {
-	if err := m.CheckStore(ctx); errors.Is(err, ErrOtherStore) {
+	if err := m.CheckStore(ctx); IsStoreRefusal(err) {
 		f.Refusal = err.Error()
 	} else if err != nil {
 		return f, err

@@ -69,6 +69,8 @@ type Bucket interface {
 	Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error]
 	// Has reports whether any object of m is there, and whether its manifest is.
 	Has(ctx context.Context, m segment.Metadata) (some, manifest bool, err error)
+	// CheckKey returns a refusal if the key ring cannot open m.
+	CheckKey(ctx context.Context, m segment.Metadata) (refusal, err error)
 	// Delete removes all that the segments have left, and can be repeated.
 	Delete(ctx context.Context, segments ...segment.Metadata) error
 	// Noted reports whether the bucket shows that tierd has served p.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -18,6 +19,7 @@ const newestSampled, othersSampled = 4, 12
 type sample struct {
 	size    int
 	missing []segment.Metadata
+	newest  *segment.Metadata // of those that were found
 }
 
 // sampleStore looks for segments that are younger than b allows to be missing.
@@ -41,6 +43,7 @@ func (m *Manager) sampleStore(ctx context.Context, b *binding, ownPrefix bool) (
 	s := sample{size: len(chosen)}
 	for i, md := range chosen {
 		if found[i] {
+			s.newest = cmp.Or(s.newest, &md)
 			continue
 		}
 		home, err := m.shardOf(ctx, md.ID.Partition)
@@ -57,6 +60,18 @@ func (m *Manager) sampleStore(ctx context.Context, b *binding, ownPrefix bool) (
 		}
 	}
 	return s, nil
+}
+
+// checkKey keeps a broker with another key ring from writing segments that only it can read.
+func (m *Manager) checkKey(ctx context.Context, seen sample) error {
+	if seen.newest == nil {
+		return nil
+	}
+	refusal, err := m.opts.Bucket.CheckKey(ctx, *seen.newest)
+	if refusal != nil {
+		return fmt.Errorf("%w, %s: %w. Nothing is uploaded or deleted meanwhile; if that pair is lost for good, run `tierd bind`", ErrOtherKeys, seen.newest.ID, refusal)
+	}
+	return err
 }
 
 // chooseSample takes the newest segments, and those with the least ids. Ids are

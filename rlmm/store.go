@@ -72,7 +72,7 @@ func (m *Manager) awaitEnds(ctx context.Context, s *shard) error {
 func (m *Manager) StoreRefusal() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if errors.Is(m.verdict.refusal, ErrOtherStore) {
+	if IsStoreRefusal(m.verdict.refusal) {
 		return m.verdict.refusal
 	}
 	return nil
@@ -193,7 +193,7 @@ func (m *Manager) checkStore(ctx context.Context) comparison {
 		return c
 	}
 	// A store that only fails to answer stays ours.
-	if c.store == nil || !accepted || errors.Is(c.store, ErrOtherStore) {
+	if c.store == nil || !accepted || IsStoreRefusal(c.store) {
 		v.refusal = c.store
 	}
 	v.checked = time.Now()
@@ -268,7 +268,7 @@ func (m *Manager) watchStore(ctx context.Context) {
 // keepUp does not report a store that fails, which the probe does, nor metadata that does not load.
 func (m *Manager) keepUp(ctx context.Context) {
 	c := m.checkStoreInTurn(ctx)
-	if c.store == nil || errors.Is(c.store, ErrOtherStore) {
+	if c.store == nil || IsStoreRefusal(c.store) {
 		m.opts.Report("checking that the store is this cluster's", c.store)
 	}
 	if c.life == nil {

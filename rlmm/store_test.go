@@ -2,6 +2,7 @@ package rlmm_test
 
 import (
 	"context"
+	"crypto/rsa"
 	"errors"
 	"fmt"
 	"strings"
@@ -146,6 +147,25 @@ func TestAStoreThatHasJustBecomeEmptyTakesNoCopy(t *testing.T) {
 		d.copy(2, 4)
 		d.kill()
 		w.start(1).copy(5, 6)
+	})
+}
+
+func TestABrokerWithAnotherKeyRingUploadsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		withKey := func(i int) *world {
+			keyed := *w
+			var err error
+			keyed.bucket, err = rsm.New(w.store, rsm.Options{KeyPair: "current", KeyPairs: map[string]*rsa.PrivateKey{"current": fake.KeyPair(i)}})
+			must(w, err)
+			return &keyed
+		}
+		withKey(0).start(1).copy(0, 1)
+		for _, other := range []*world{withKey(1), w} {
+			if err := other.start(2).tries(2, 3); !errors.Is(err, rlmm.ErrOtherKeys) || !strings.Contains(err.Error(), `"current"`) {
+				w.Errorf("its copy gave %v", err)
+			}
+		}
+		w.holds(1)
 	})
 }
 

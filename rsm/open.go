@@ -82,6 +82,18 @@ func (b *Bucket) open(ctx context.Context, stem string, m segment.Metadata) (_ *
 	return s, nil
 }
 
+// CheckKey returns a refusal that matches [ErrNoKey] if the key ring cannot open m. A segment that is damaged is no fault of the ring's.
+func (b *Bucket) CheckKey(ctx context.Context, m segment.Metadata) (refusal, err error) {
+	manifest, err := b.Describe(ctx, m.ID, m.StartOffset)
+	if errors.Is(err, ErrNoObject) || errors.Is(err, segment.ErrCorrupt) || errors.Is(err, errors.ErrUnsupported) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return b.keys.unwrap(&codec{}, manifest.json.Encryption), nil
+}
+
 // get reads a whole object of at most limit bytes.
 func (b *Bucket) get(ctx context.Context, key string, limit int64) ([]byte, error) {
 	body, err := b.store.Get(ctx, key, 0, -1)

@@ -16,7 +16,7 @@ func bindCommand() *cobra.Command {
 		Short: "Make a store the cluster's, though it lacks segments",
 		Long: `The daemons use only the store that holds the cluster's segments, and follow a
 complete copy of it by themselves. This command is for a store that is right, and
-lacks segments for good: after the loss of a bucket, or of a part of it.
+lacks segments for good: after the loss of a bucket, of a part of it, or of a key.
 
 Readers get an error at each segment that is missing. Nothing is deleted. It
 prints its plan, and acts only with --apply.`,
@@ -35,7 +35,8 @@ prints its plan, and acts only with --apply.`,
 			out.say("This store is the cluster's already. Nothing was changed.")
 			return nil
 		}
-		out.say("This store is not the cluster's. Of %s that were looked for, it lacks %d.", human.Count(fit.Checked, "segment"), fit.Missing)
+		out.say("The daemons refuse this store: %s", fit.Refusal)
+		out.say("Of %s that were looked for, it lacks %d.", human.Count(fit.Checked, "segment"), fit.Missing)
 		if !apply {
 			out.say("Nothing was changed. If the bucket and key.prefix are right, and what is missing will not come back, --apply binds it.")
 			return nil

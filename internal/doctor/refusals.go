@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
@@ -15,7 +14,7 @@ const maxListed = 10
 func (v *visit) refusals(ctx context.Context) {
 	const check = "binding"
 	switch err := v.Metadata.CheckStore(ctx); {
-	case errors.Is(err, rlmm.ErrOtherStore):
+	case rlmm.IsStoreRefusal(err):
 		v.add(check, Fail, "%v", err)
 		return
 	case err != nil:

@@ -17,8 +17,12 @@ const pageSize = 7
 
 // A Log is an [rlmm.Log] whose shards are all led by one broker, at first broker 1.
 type Log struct {
+	*topic
+	hook Hook
+}
+
+type topic struct {
 	mu      sync.Mutex
-	hook    Hook
 	id      segment.UUID
 	cluster string
 	leader  int32
@@ -54,10 +58,13 @@ func NewLog(shards int) *Log { return NewClusterLog("cluster", shards) }
 // NewClusterLog returns an empty Log of the cluster with that id. Each cluster's has an id of its own.
 func NewClusterLog(cluster string, shards int) *Log {
 	sum := sha256.Sum256([]byte(cluster))
-	l := &Log{id: segment.UUID(sum[:16]), cluster: cluster, leader: 1, gone: map[segment.UUID]bool{}}
+	l := &Log{topic: &topic{id: segment.UUID(sum[:16]), cluster: cluster, leader: 1, gone: map[segment.UUID]bool{}}}
 	l.AddShards(shards)
 	return l
 }
+
+// Through returns the same Log with a hook of its own, as one process sees it.
+func (l *Log) Through(h Hook) *Log { return &Log{l.topic, h} }
 
 func (l *Log) change(do func()) {
 	l.mu.Lock()

@@ -33,8 +33,12 @@ func (h Hook) around(ctx context.Context, call string, do func() error) error {
 
 // A Store is an [rsm.Store] that is as strict as S3: [CheckStore] holds both to one contract.
 type Store struct {
+	*contents
+	hook Hook
+}
+
+type contents struct {
 	mu      sync.Mutex
-	hook    Hook
 	objects map[string][]byte
 	written map[string]time.Time
 	uploads map[string]map[string]map[int][]byte // by key, upload and part
@@ -43,8 +47,11 @@ type Store struct {
 
 // NewStore returns an empty Store.
 func NewStore() *Store {
-	return &Store{objects: map[string][]byte{}, written: map[string]time.Time{}, uploads: map[string]map[string]map[int][]byte{}}
+	return &Store{contents: &contents{objects: map[string][]byte{}, written: map[string]time.Time{}, uploads: map[string]map[string]map[int][]byte{}}}
 }
+
+// Through returns the same Store with a hook of its own, as one process sees it.
+func (s *Store) Through(h Hook) *Store { return &Store{s.contents, h} }
 
 // SetHook applies h to all calls from now on. A call is named like "Get <key>".
 func (s *Store) SetHook(h Hook) {

@@ -31,6 +31,9 @@ func (s State) refusals() map[string]bool {
 	if errors.Is(s.StoreError, rlmm.ErrOtherStore) {
 		causes["other_store"] = true
 	}
+	if errors.Is(s.StoreError, rlmm.ErrOtherKeys) {
+		causes["other_keys"] = true
+	}
 	for _, p := range s.Report.Partitions {
 		if errors.Is(p.Refusal, leader.ErrShortEpochs) {
 			causes["leader_epochs"] = true

@@ -14,6 +14,7 @@ import (
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/replica"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 // An idleListener has no clients. A socket would stop virtual time.
@@ -79,7 +80,7 @@ func TestDeletedRecordsLeaveTheCache(t *testing.T) {
 			served <- replica.Serve(ctx, idleListener{ctx: ctx}, replica.Options{Bucket: bucket, Reader: reader, Report: report})
 		}()
 		wantFiles("after a restart", 1)
-		must(bucket.NoteDeleted(t.Context(), fake.Partition, time.Now()))
+		must(bucket.NoteDeleted(t.Context(), fake.Partition, segment.UUID{1}, time.Now()))
 		time.Sleep(6 * time.Minute)
 		wantFiles("after the topic's deletion", 0)
 		cancel()

@@ -24,7 +24,11 @@ import (
 	"github.com/tierd/tierd/rsm"
 )
 
-const probeInterval = time.Minute
+const (
+	probeInterval = time.Minute
+	// Deleted records stay in the cache for about so long: with tierd's metadata, and where only the bucket can tell.
+	pruneInterval, listingInterval = 10 * time.Second, 5 * time.Minute
+)
 
 // A Tier is the remote tier. It probes the store until it is closed, so that a
 // fault shows while the broker is idle too.
@@ -66,6 +70,7 @@ func Open(ctx context.Context, e env.Env, c config.Storage, log *slog.Logger, st
 	t.Reader = fetch.New(t.Bucket, t.cache, c.Fetch)
 	ctx, t.stop = context.WithCancel(context.Background())
 	t.chores.Go(func() { repeat(ctx, t.probe) })
+	t.chores.Go(func() { t.pruneCache(ctx) })
 	if handler := page.Handler(m, t.snapshot); c.MetricsListen != "" {
 		t.chores.Go(func() { repeat(ctx, func(ctx context.Context) time.Duration { return t.serve(ctx, handler) }) })
 	}
@@ -125,6 +130,25 @@ func (t *Tier) probe(ctx context.Context) time.Duration {
 		return health.Quiet
 	}
 	return probeInterval
+}
+
+// pruneCache drops the records that Kafka has deleted, also while the daemon was stopped.
+func (t *Tier) pruneCache(ctx context.Context) {
+	listed := time.Now().Add(time.Minute - listingInterval) // The metadata manager has connected by then, if it is ours.
+	repeat(ctx, func(ctx context.Context) time.Duration {
+		t.mu.Lock()
+		manager := t.manager
+		t.mu.Unlock()
+		if manager != nil {
+			t.Reader.Prune(manager.Deleted)
+		} else if time.Since(listed) >= listingInterval {
+			listed = time.Now()
+			if err := t.Reader.PruneByBucket(ctx); ctx.Err() == nil {
+				t.health.Report("dropping deleted records from the cache", err)
+			}
+		}
+		return pruneInterval
+	})
 }
 
 // serve tries again if the address is taken: that must not stop tiering.
