@@ -25,8 +25,11 @@ bench: build
 
 test: unit integration
 
+# On Linux the race detector needs a C compiler. CI must have one.
+RACE = $(if $(or $(CI),$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS))),-race)
+
 unit:
-	go test -race $$(go list ./... | grep -v /integration)
+	go test $(RACE) $$(go list ./... | grep -v /integration)
 
 # The cases mostly wait for brokers, so more run at once than there are cores.
 integration:

@@ -11,11 +11,6 @@ import (
 	"github.com/tierd/tierd/internal/lab"
 )
 
-func output(name string, args ...string) string {
-	out, _ := exec.Command(name, args...).Output()
-	return strings.TrimSpace(string(out))
-}
-
 // mustRun returns a program's standard output.
 func mustRun(t *testing.T, name string, args ...string) string {
 	t.Helper()
@@ -54,9 +49,6 @@ func (r *rig) otherClients(t *testing.T) {
 			"--bootstrap-server", r.broker.Addr, "--topic", "clients", "--from-beginning", "--max-messages", fmt.Sprint(records))...))
 	})
 	t.Run("librdkafka", func(t *testing.T) {
-		if _, err := exec.LookPath("kcat"); err != nil {
-			unavailable(t, err)
-		}
-		same(t, mustRun(t, "kcat", "-C", "-b", r.broker.Addr, "-t", "clients", "-o", "beginning", "-e", "-q", "-X", "check.crcs=true"))
+		same(t, mustRun(t, validator(t, "kcat"), "-C", "-b", r.broker.Addr, "-t", "clients", "-o", "beginning", "-e", "-q", "-X", "check.crcs=true"))
 	})
 }

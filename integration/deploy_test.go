@@ -72,8 +72,6 @@ func validate(t *testing.T, name string, args ...string) string {
 
 func TestDeployAlerts(t *testing.T) {
 	t.Parallel()
-	validate(t, "promtool", "check", "rules", deployFile("alerts.yml"))
-	validate(t, "promtool", "test", "rules", deployFile("alerts_test.yml"))
 	// A case lists the runbook only where it expects its alert to fire.
 	cases := deployText(t, "alerts_test.yml")
 	for _, line := range grep(deployText(t, "alerts.yml"), `- alert: `) {
@@ -81,6 +79,8 @@ func TestDeployAlerts(t *testing.T) {
 			t.Errorf("no case in alerts_test.yml fires %s, with its runbook", name)
 		}
 	}
+	validate(t, "promtool", "check", "rules", deployFile("alerts.yml"))
+	validate(t, "promtool", "test", "rules", deployFile("alerts_test.yml"))
 }
 
 func TestDeployDashboard(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 
 func TestStoreFaults(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, lab.SeaweedFS, lab.ClusterOptions{Settings: lab.Settings{"rsm.config.storage.s3.api.call.attempt.timeout": "4000"}})
+	r := newRig(t, orMinIO(t, lab.SeaweedFS), lab.ClusterOptions{Settings: lab.Settings{"rsm.config.storage.s3.api.call.attempt.timeout": "4000"}})
 	t.Run("MinuteOfOutage", r.minuteOfOutage) // first, while no earlier failure has been logged
 	t.Run("SlowStore", r.slowStore)
 	t.Run("SilentStore", r.silentStore)

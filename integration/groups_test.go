@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -34,7 +33,7 @@ func (r *rig) consumers(t *testing.T) map[string]consumer {
 		}
 		return offsets
 	}
-	return map[string]consumer{
+	all := map[string]consumer{
 		"Java": func(topic, group string, n int) map[int32][]int64 {
 			args := []string{"org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", r.broker.Addr, "--topic", topic, "--from-beginning",
 				"--max-messages", fmt.Sprint(n), "--formatter-property", "print.partition=true", "--formatter-property", "print.offset=true"}
@@ -44,9 +43,6 @@ func (r *rig) consumers(t *testing.T) map[string]consumer {
 			return parse(topic, mustRun(t, "java", lab.Java(kafkaJars(t), args...)...))
 		},
 		"librdkafka": func(topic, group string, n int) map[int32][]int64 {
-			if _, err := exec.LookPath("kcat"); err != nil {
-				unavailable(t, err)
-			}
 			args := []string{"-b", r.broker.Addr, "-q", "-c", fmt.Sprint(n), "-f", `Partition:%p Offset:%o %s\n`, "-X", "auto.offset.reset=earliest", "-X", "check.crcs=true"}
 			if group != "" {
 				return parse(topic, mustRun(t, "kcat", append(args, "-G", group, topic)...))
@@ -74,6 +70,10 @@ func (r *rig) consumers(t *testing.T) map[string]consumer {
 			return parse(topic, out.String())
 		},
 	}
+	if !installed(t, "kcat") {
+		delete(all, "librdkafka")
+	}
+	return all
 }
 
 // Partitions 0 and 1 are mostly in the bucket. Partition 2 is live, and all are written and trimmed meanwhile.
@@ -121,8 +121,9 @@ func (r *rig) groupsAcrossTheTrimPoint(t *testing.T) {
 		}
 	})
 	read := map[string]map[int32][]int64{}
+	consumers := r.consumers(t)
 	resume := func(count func(name string) int) {
-		for name, consume := range r.consumers(t) {
+		for name, consume := range consumers {
 			if read[name] == nil {
 				read[name] = map[int32][]int64{}
 			}

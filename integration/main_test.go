@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -59,22 +60,55 @@ func unavailable(t *testing.T, why error) {
 	t.Skip(why)
 }
 
-// newBucket returns an empty bucket in the one store of its kind that all tests share.
-func newBucket(t *testing.T, kind string) *lab.Bucket {
+// installed reports whether a program is there, for a test that can do most of
+// its work without it. If it is not, a subtest of its name is skipped, or fails in CI.
+func installed(t *testing.T, program string) bool {
 	t.Helper()
+	_, err := exec.LookPath(program)
+	if err != nil {
+		t.Run(program, func(t *testing.T) { unavailable(t, err) })
+	}
+	return err == nil
+}
+
+// sharedStore returns the one store of its kind that all tests share.
+func sharedStore(t *testing.T, kind string) (lab.Store, error) {
 	storesMu.Lock()
 	defer storesMu.Unlock()
 	if stores[kind] == nil {
 		s, err := lab.StartStore(t.Context(), kind, filepath.Join(workDir, kind))
-		if errors.Is(err, lab.ErrUnavailable) {
-			unavailable(t, err)
+		if err != nil {
+			return nil, err
 		}
-		check(t, err)
 		stores[kind] = s
 	}
-	b, err := lab.NewBucket(t.Context(), stores[kind].Endpoint(), fmt.Sprint("bucket-", buckets.Add(1)))
+	return stores[kind], nil
+}
+
+// newBucket returns an empty bucket.
+func newBucket(t *testing.T, kind string) *lab.Bucket {
+	t.Helper()
+	s, err := sharedStore(t, kind)
+	if errors.Is(err, lab.ErrUnavailable) {
+		unavailable(t, err)
+	}
+	check(t, err)
+	b, err := lab.NewBucket(t.Context(), s.Endpoint(), fmt.Sprint("bucket-", buckets.Add(1)))
 	check(t, err)
 	return b
+}
+
+// orMinIO is for a test that takes a kind of store only for variety. If that
+// cannot be had, a subtest of its name is skipped, or fails in CI.
+func orMinIO(t *testing.T, kind string) string {
+	t.Helper()
+	_, err := sharedStore(t, kind)
+	if errors.Is(err, lab.ErrUnavailable) {
+		t.Run(kind, func(t *testing.T) { unavailable(t, err) })
+		return lab.MinIO
+	}
+	check(t, err)
+	return kind
 }
 
 func onBothStores(t *testing.T, test func(t *testing.T, kind string)) {

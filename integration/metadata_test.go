@@ -138,7 +138,7 @@ func (r *rig) metadataHasAHole(ctx context.Context) error {
 // Either half works without the other. Kafka's own tests run the metadata half alone.
 func TestWithKafkasMetadataManager(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, lab.SeaweedFS, lab.ClusterOptions{Settings: lab.Settings{
+	r := newRig(t, orMinIO(t, lab.SeaweedFS), lab.ClusterOptions{Settings: lab.Settings{
 		"remote.log.metadata.manager.class.name": "", "remote.log.metadata.manager.class.path": "",
 		"rlmm.config.remote.log.metadata.topic.replication.factor": "1", "rlmm.config.remote.log.metadata.topic.min.isr": "1",
 		"rlmm.config.remote.log.metadata.topic.num.partitions": "1",

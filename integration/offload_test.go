@@ -28,7 +28,7 @@ func onBothKafkas(t *testing.T, test func(t *testing.T, store string, o lab.Clus
 	for version, store := range map[string]string{lab.KafkaVersion: lab.MinIO, "3.9.1": lab.SeaweedFS} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			test(t, store, lab.ClusterOptions{Version: version, Offload: program()})
+			test(t, orMinIO(t, store), lab.ClusterOptions{Version: version, Offload: program()})
 		})
 	}
 }

@@ -2,6 +2,8 @@ package integration
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -77,35 +79,56 @@ func (l *lost) readFromReplica(t *testing.T, r *rig) {
 		return exec.CommandContext(bounded(t), "java", lab.Java(kafkaJars(t), append([]string{
 			"org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", r.broker.Addr, "--topic", "orders"}, args...)...)...)
 	}
-	kcat := func(args ...string) *exec.Cmd {
-		return exec.CommandContext(bounded(t), validator(t, "kcat"), append([]string{"-b", r.broker.Addr, "-X", "check.crcs=true"}, args...)...)
-	}
-	for name, cmd := range map[string]*exec.Cmd{
-		"Java":       java("--partition", "0", "--offset", "earliest", "--isolation-level", "read_committed", "--max-messages", fmt.Sprint(len(l.committed))),
-		"librdkafka": kcat("-C", "-t", "orders", "-o", "beginning", "-e", "-q"), // all partitions, to their ends
-	} {
-		if out, err := cmd.Output(); err != nil || string(out) != want.String() {
-			t.Errorf("%s read %d lines, want %d: %v", name, strings.Count(string(out), "\n"), len(l.committed), err)
+	readsAll := func(t *testing.T, cmd *exec.Cmd) {
+		out, err := cmd.Output()
+		if err != nil || string(out) != want.String() {
+			t.Errorf("it read %d lines, want %d: %v", strings.Count(string(out), "\n"), len(l.committed), err)
 		}
 	}
-
-	out, _ := java("--group", "some").CombinedOutput()
-	wantText(t, string(out), "GroupAuthorizationException")
-	producer := kcat("-P", "-t", "orders", "-p", "0")
-	producer.Stdin = strings.NewReader("x\n")
-	out, _ = producer.CombinedOutput()
-	if wantText(t, string(out), "Policy violation"); !errors.Is(r.client.ProduceSync(bounded(t), &kgo.Record{Topic: "plain"}).FirstErr(), kerr.PolicyViolation) {
-		t.Error("a write was not refused")
-	}
-
-	t.Run("OnlyWithACertificate", func(t *testing.T) {
-		wantText(t, tierd(t, l.bucketOnly(t), 2, "replica", "--listen", ":0"), "could read every topic")
-		file, address := certificates(t), freeAddress()
-		l.startReplica(t, "--listen", address, "--tls-cert", file("cert.pem"), "--tls-key", file("key.pem"), "--tls-client-ca", file("ca.pem"))
-		args := []string{"-b", address, "-X", "security.protocol=ssl", "-X", "ssl.ca.location=" + file("ca.pem"), "-L"}
-		if exec.CommandContext(bounded(t), "kcat", append(args, "-m", "2")...).Run() == nil {
-			t.Error("a client with no certificate was admitted")
+	t.Run("Java", func(t *testing.T) {
+		readsAll(t, java("--partition", "0", "--offset", "earliest", "--isolation-level", "read_committed", "--max-messages", fmt.Sprint(len(l.committed))))
+		out, _ := java("--group", "some").CombinedOutput()
+		wantText(t, string(out), "GroupAuthorizationException")
+	})
+	t.Run("librdkafka", func(t *testing.T) {
+		kcat := func(args ...string) *exec.Cmd {
+			return exec.CommandContext(bounded(t), validator(t, "kcat"), append([]string{"-b", r.broker.Addr, "-X", "check.crcs=true"}, args...)...)
 		}
-		wantText(t, mustRun(t, "kcat", append(args, "-m", "60", "-X", "ssl.certificate.location="+file("cert.pem"), "-X", "ssl.key.location="+file("key.pem"))...), `topic "plain"`)
+		readsAll(t, kcat("-C", "-t", "orders", "-o", "beginning", "-e", "-q")) // This reads all partitions, to their ends.
+		producer := kcat("-P", "-t", "orders", "-p", "0")
+		producer.Stdin = strings.NewReader("x\n")
+		out, _ := producer.CombinedOutput()
+		wantText(t, string(out), "Policy violation")
+	})
+	if err := r.client.ProduceSync(bounded(t), &kgo.Record{Topic: "plain"}).FirstErr(); !errors.Is(err, kerr.PolicyViolation) {
+		t.Errorf("a write gave %v", err)
+	}
+	t.Run("OnlyWithACertificate", l.replicaWantsACertificate)
+}
+
+func (r *rig) replicaWantsACertificate(t *testing.T) {
+	wantText(t, tierd(t, r.bucketOnly(t), 2, "replica", "--listen", ":0"), "could read every topic")
+	file, address := certificates(t), freeAddress()
+	r.startReplica(t, "--listen", address, "--tls-cert", file("cert.pem"), "--tls-key", file("key.pem"), "--tls-client-ca", file("ca.pem"))
+
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM([]byte(readText(t, file("ca.pem"))))
+	ask := func(identities ...tls.Certificate) error {
+		client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.RequestRetries(0), kgo.DialTLSConfig(&tls.Config{RootCAs: trusted, Certificates: identities}))
+		check(t, err)
+		defer client.Close()
+		return client.Ping(bounded(t))
+	}
+	if ask() == nil {
+		t.Error("a client with no certificate was admitted")
+	}
+	identity, err := tls.LoadX509KeyPair(file("cert.pem"), file("key.pem"))
+	check(t, err)
+	eventually(t, func(context.Context) error { return ask(identity) })
+
+	t.Run("librdkafka", func(t *testing.T) {
+		listing := mustRun(t, validator(t, "kcat"), "-b", address, "-L", "-m", "60", "-X", "security.protocol=ssl", "-X", "ssl.ca.location="+file("ca.pem"),
+			"-X", "ssl.certificate.location="+file("cert.pem"), "-X", "ssl.key.location="+file("key.pem"))
+		wantText(t, listing, `topic "plain"`)
 	})
 }

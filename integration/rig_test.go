@@ -83,7 +83,7 @@ func awaitExit(t *testing.T, pid int) {
 	t.Helper()
 	err := lab.Poll(context.Background(), time.Minute, func(context.Context) error {
 		// A zombie has exited, though nobody may be there to collect it.
-		if state := output("ps", "-o", "stat=", "-p", fmt.Sprint(pid)); state != "" && state[0] != 'Z' {
+		if lab.Running(pid) {
 			return fmt.Errorf("the daemon, process %d, outlived its broker", pid)
 		}
 		return nil

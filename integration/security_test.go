@@ -105,7 +105,7 @@ func TestSecuredCluster(t *testing.T) {
 
 	daemon, err := r.broker.Daemon()
 	check(t, err)
-	seen := r.broker.Log() + output("ps", "-ww", "-o", "args=", "-p", fmt.Sprint(daemon))
+	seen := r.broker.Log() + lab.CommandLine(daemon)
 	for _, secret := range []string{storePassword, "key-password", `word\"; x`, saslPassword, lab.SecretKey} {
 		if strings.Contains(seen, secret) || !strings.Contains(seen, "serve --supervised") {
 			t.Errorf("%q is in the log, or on the daemon's command line", secret)

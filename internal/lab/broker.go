@@ -6,10 +6,8 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -130,11 +128,11 @@ func (b *Broker) Daemon() (int, error) {
 	if b.Sidecar != nil {
 		return b.Sidecar.pid()
 	}
-	out, err := exec.Command("pgrep", "-P", strconv.Itoa(b.PID())).Output()
-	if err != nil {
-		return 0, fmt.Errorf("broker %d has no child: %w", b.ID, err)
+	children := childrenOf(b.PID())
+	if len(children) != 1 {
+		return 0, fmt.Errorf("broker %d has %d children, and not only its daemon", b.ID, len(children))
 	}
-	return strconv.Atoi(strings.TrimSpace(string(out)))
+	return children[0], nil
 }
 
 // LocalSegments returns the paths of a partition's log files, oldest first.
