@@ -179,3 +179,15 @@ func TestStoreWithAPrivateCA(t *testing.T) {
 		}
 	})
 }
+
+func TestMinIORefusesALongTopicNameWithARemedy(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t, lab.MinIO)
+	s := openStore(t, b, s3store.Options{Endpoint: b.Endpoint})
+	const id = "-AAAAAAAAAAAAAAAAAAAAAA"
+	check(t, s.Put(bounded(t), strings.Repeat("t", 232)+id+"/0/a.log", fake.Body(nil)))
+	err := s.Put(bounded(t), strings.Repeat("t", 233)+id+"/0/a.log", fake.Body(nil))
+	if err == nil || !strings.Contains(err.Error(), "at most 232 characters") {
+		t.Errorf("got %v", err)
+	}
+}

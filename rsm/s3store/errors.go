@@ -23,6 +23,7 @@ var remedies = map[string]string{
 	"PermanentRedirect":            "set the bucket's own region",
 	"AuthorizationHeaderMalformed": "set the bucket's own region",
 	"RequestTimeTooSkewed":         "correct this machine's clock",
+	"XMinioInvalidObjectName":      "MinIO takes 255 bytes between slashes, so use a topic name of at most 232 characters, and a plain key.prefix",
 }
 
 func errorCode(err error) string {
