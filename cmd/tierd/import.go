@@ -12,7 +12,8 @@ import (
 )
 
 func importCommand() *cobra.Command {
-	var apply, fromBucket bool
+	var apply bool
+	var r migrate.Request
 	cmd := onSite(&cobra.Command{
 		Use:   "import",
 		Short: "Take segment metadata over from Kafka's own manager, or from the bucket",
@@ -27,7 +28,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		if err := s.Reach(ctx); err != nil {
 			return err
 		}
-		plan, err := migrate.NewPlan(ctx, s, fromBucket)
+		plan, err := migrate.NewPlan(ctx, s, r)
 		if errors.Is(err, migrate.ErrNotSwitched) {
 			return failure{err}
 		} else if err != nil {
@@ -51,7 +52,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		out.say("Imported %s.", human.Count(len(plan.Partitions), "partition"))
 		return nil
 	})
-	cmd.Flags().BoolVar(&fromBucket, "from-bucket", false, "read the manifests of the topics that exist")
+	cmd.Flags().BoolVar(&r.FromBucket, "from-bucket", false, "read the manifests of the topics that exist")
 	cmd.Flags().BoolVar(&apply, "apply", false, "carry the plan out")
 	return cmd
 }

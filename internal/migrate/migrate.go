@@ -21,6 +21,13 @@ import (
 // ErrNotSwitched means that some broker may still write with Kafka's metadata manager.
 var ErrNotSwitched = errors.New("not every broker runs tierd's metadata manager")
 
+// A Request is what the user asks for.
+type Request struct {
+	FromBucket bool
+	// AllowGaps imports a partition from the bucket though that lacks offsets which the leader no longer has.
+	AllowGaps bool
+}
+
 // A Plan is what an import records. Its JSON is that of `tierd import --json`.
 type Plan struct {
 	Partitions []Partition `json:"partitions"`
@@ -42,8 +49,8 @@ type Partition struct {
 }
 
 // NewPlan changes nothing. The site must have been reached.
-func NewPlan(ctx context.Context, s *site.Site, fromBucket bool) (*Plan, error) {
-	if s.Offload && !fromBucket {
+func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
+	if s.Offload && !r.FromBucket {
 		return nil, errors.New("offload mode has no metadata manager to import from; use --from-bucket")
 	}
 	if !s.Offload {
@@ -70,7 +77,7 @@ func NewPlan(ctx context.Context, s *site.Site, fromBucket bool) (*Plan, error) 
 		_, held := holds[id.Topic]
 		return s.Cluster.Has(id) && !summaries[id].Served && !held
 	}
-	if fromBucket {
+	if r.FromBucket {
 		return p, p.readBucket(ctx, wanted, summaries)
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(summaries), func(a, b segment.Partition) int {
