@@ -99,7 +99,8 @@ func (p *partition) needless(e *entry) bool {
 
 // mayAbandon is for an open copy that nobody saw fail.
 func (m *Manager) mayAbandon(ctx context.Context, st standing) (bool, error) {
-	if st.deleted || st.needless {
+	// An abandoned copy has no grace, so one that is deleted and whole is left to the sweeper, which keeps it.
+	if (st.deleted && m.opts.DeleteGrace == 0) || st.needless {
 		return true, nil
 	}
 	if st.unclaimed {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -48,7 +49,13 @@ func (m *Manager) adopt(ctx context.Context, p segment.Partition, a Adoption) er
 	err = s.view(func() error {
 		known := cmp.Or(s.partitions[keyOf(p)], &partition{})
 		for _, md := range a.Segments {
-			events = append(events, missingSteps(cmp.Or(known.entries[md.ID.UUID], &entry{}), md)...)
+			e := known.entries[md.ID.UUID]
+			// The log start may have been set without a thought of this segment, so it does not explain the delete.
+			if e == nil && m.opts.Offload && a.Whole && md.EndOffset < a.LogStart {
+				events = append(events, m.event(unexplainedKind, md.ID))
+				md.State, md.EventTime = segment.DeleteStarted, time.Now().UnixMilli()
+			}
+			events = append(events, missingSteps(cmp.Or(e, &entry{}), md)...)
 		}
 		if m.opts.Offload {
 			events = append(events, m.adoptedMarks(p, known, a)...)

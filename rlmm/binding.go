@@ -34,9 +34,11 @@ const bindingPatience = time.Minute
 type binding struct {
 	id       segment.UUID
 	location segment.UUID // a digest of the binder's settings, which tells the store from a copy of it
-	// since is when the metadata was last bound to a store that nothing showed to be the one before, in
-	// Unix milliseconds. Older claims were checked against another store, and older segments may be missing.
+	// since is when the metadata was last bound to a store that nothing showed to be the one
+	// before, in Unix milliseconds. Older segments may be missing.
 	since int64
+	// claimsSince voids the claims that are older: they may have been checked against another store.
+	claimsSince int64
 
 	broker  int32
 	written time.Time
@@ -81,9 +83,9 @@ func (m *Manager) mayUse(ctx context.Context, old *binding, marked, usedBefore b
 }
 
 // bind writes the marker, and then the record that names it.
-func (m *Manager) bind(ctx context.Context, first *shard, since int64) (*binding, error) {
+func (m *Manager) bind(ctx context.Context, first *shard, since, claimsSince int64) (*binding, error) {
 	e := m.event(bindingKind, segment.ID{})
-	e.binding = &binding{location: m.location(), since: since}
+	e.binding = &binding{location: m.location(), since: since, claimsSince: claimsSince}
 	_, _ = rand.Read(e.binding.id[:]) // It never fails.
 	marker := markerName(first.topic, e.binding)
 	if err := m.opts.Bucket.PutLifeObject(ctx, marker); err != nil {
@@ -130,7 +132,8 @@ func (m *Manager) Fit(ctx context.Context) (f Fit, err error) {
 func (m *Manager) Bind(ctx context.Context) error {
 	first, err := m.firstShard(ctx)
 	if err == nil {
-		_, err = m.bind(ctx, first, time.Now().UnixMilli())
+		now := time.Now().UnixMilli()
+		_, err = m.bind(ctx, first, now, now)
 	}
 	if err != nil {
 		return fmt.Errorf("bind the store: %w", err)

@@ -1,6 +1,7 @@
 package rlmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,8 @@ import (
 
 // Metadata that was lost looks just like a first start. So a partition is
 // served only under a claim: a record that says that the bucket held no
-// manifest of it that the topic did not know.
+// manifest of it that the topic did not know, and that the topic knew a segment
+// for every offset that the leader no longer had.
 
 const (
 	parallelClaims = 4
@@ -28,13 +30,13 @@ var (
 	errOtherMode      = errors.New("it was tiered in another mode, and a plugin broker would take the offload daemon's trims for expiry; go back to that mode, or move it over with `tierd restore`")
 	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
 		"or another metadata manager tiered this partition; run `tierd import --from-bucket`, or go back to that manager. Nothing is copied or deleted meanwhile")
-	errNothingStored = errors.New("and neither " + TopicName + " nor this store has a segment of it. Give this broker the bucket and key.prefix that it was tiered to, " +
-		"and run `tierd import --from-bucket`; or give those records up with kafka-delete-records.sh. Nothing is copied or deleted meanwhile")
+	errMissing = errors.New("and " + TopicName + " has no segment of them. Give this broker the bucket and key.prefix that they were tiered to, " +
+		"and run `tierd import --from-bucket`. If they are lost for good, add --allow-gaps, or give them up with kafka-delete-records.sh. Nothing is copied or deleted meanwhile")
 )
 
 // isRefusal tells a claim's error that needs an operator from one that may pass.
 func isRefusal(err error) bool {
-	return errors.Is(err, errUnknownSegment) || errors.Is(err, errNothingStored) || errors.Is(err, errStalePredecessor)
+	return errors.Is(err, errUnknownSegment) || errors.Is(err, errMissing) || errors.Is(err, errStalePredecessor)
 }
 
 // claims are made in the background: a listing may take longer than any caller waits.
@@ -186,11 +188,11 @@ func (m *Manager) checkClaim(ctx context.Context, s *shard, record event) error 
 	if err := m.ConfirmStore(ctx); err != nil { // A store that lists nothing does not list the marker either.
 		return err
 	}
-	return m.checkNeverTiered(ctx, s, id)
+	return m.checkNothingMissing(ctx, s, id)
 }
 
-// checkNeverTiered asks the leader about a partition that seems to have no segments.
-func (m *Manager) checkNeverTiered(ctx context.Context, s *shard, id segment.Partition) error {
+// checkNothingMissing asks the leader, as a listing that misses a segment agrees with metadata that has lost it.
+func (m *Manager) checkNothingMissing(ctx context.Context, s *shard, id segment.Partition) error {
 	if m.opts.Tiered == nil {
 		return nil
 	}
@@ -202,10 +204,14 @@ func (m *Manager) checkNeverTiered(ctx context.Context, s *shard, id segment.Par
 		return err
 	}
 	return s.view(func() error {
-		if p := s.partitions[keyOf(id)]; p != nil && len(p.entries) > 0 {
+		if _, err := s.claimed(id); err == nil {
 			return nil
 		}
-		return fmt.Errorf("its leader has tiered offsets %d to %d, %w", tiered.First, tiered.Last, errNothingStored)
+		p := cmp.Or(s.partitions[keyOf(id)], &partition{})
+		if missing := p.buildHistory(0).Missing(tiered); missing != nil {
+			return fmt.Errorf("its leader has tiered offsets %d to %d, %w", missing[0].First, missing[0].Last, errMissing)
+		}
+		return nil
 	})
 }
 

@@ -29,5 +29,6 @@ func (e event) enclosed() (inner Record, ok bool) {
 }
 
 func (b *binding) appendTo(v []byte) []byte {
-	return kbin.AppendInt64(kbin.AppendUuid(kbin.AppendUuid(v, b.id), b.location), b.since)
+	v = kbin.AppendUuid(kbin.AppendUuid(v, b.id), b.location)
+	return kbin.AppendInt64(kbin.AppendInt64(v, b.since), b.claimsSince)
 }

@@ -18,6 +18,8 @@ type Summary struct {
 	// Served says that it has a claim in this Manager's mode, and Followed that
 	// the records are the predecessor's. With neither, they may be incomplete.
 	Served, Followed bool
+	// Claimed is when it was last checked against the bucket.
+	Claimed time.Time
 	// Refusal is why this Manager last failed to begin serving it.
 	Refusal error
 	Deleted time.Time // zero while its topic is not known to be
@@ -126,6 +128,9 @@ func (m *Manager) summarize(s *shard, p *partition) Summary {
 	sum := Summary{Partition: p.id, Served: doubt == nil, Followed: s.foreign, LogStart: p.logStart().offset, Offsets: segment.Range{First: -1, Last: -1}}
 	if errors.Is(doubt, errOtherMode) {
 		sum.Refusal = doubt
+	}
+	if p.claim != nil {
+		sum.Claimed = time.UnixMilli(p.claim.meta.EventTime)
 	}
 	if p.deletion != nil {
 		sum.Deleted = time.UnixMilli(p.deletion.meta.EventTime)

@@ -55,7 +55,7 @@ type Options struct {
 	// delete. The default is DefaultUnexplainedGrace, and a negative one is none.
 	UnexplainedGrace time.Duration
 	// Tiered, if set, returns the offsets of p that its leader holds to be only in a
-	// store. A partition that has any, and no segment, is not taken for a new one.
+	// store. A partition is not claimed while one of them has no segment.
 	Tiered func(ctx context.Context, p segment.Partition) (segment.Range, error)
 	// Predecessor, if set, is the topic of Kafka's own metadata manager. If it has
 	// records, it answers all queries until the import, and writes are refused.

@@ -215,7 +215,7 @@ func (e *event) decodeValue(v *kbin.Reader) {
 	case epochKind:
 		e.previous = v.Int32()
 	case bindingKind:
-		e.binding = &binding{id: v.Uuid(), location: v.Uuid(), since: v.Int64(), broker: m.BrokerID, written: time.UnixMilli(m.EventTime)}
+		e.binding = &binding{id: v.Uuid(), location: v.Uuid(), since: v.Int64(), claimsSince: v.Int64(), broker: m.BrokerID, written: time.UnixMilli(m.EventTime)}
 	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind:
 	case startKind:
 		m.ID.Partition.Topic = v.String()

@@ -51,7 +51,7 @@ func enclosedEvents() []event {
 	const at = 1798209775017
 	return []event{
 		{kind: bindingKind, meta: segment.Metadata{BrokerID: 5, EventTime: at},
-			binding: &binding{id: segment.UUID{6}, location: segment.UUID{7}, since: 8, broker: 5, written: time.UnixMilli(at)}},
+			binding: &binding{id: segment.UUID{6}, location: segment.UUID{7}, since: 8, claimsSince: 9, broker: 5, written: time.UnixMilli(at)}},
 		{kind: unexplainedKind, meta: segment.Metadata{ID: id, BrokerID: 5, EventTime: at}},
 		{kind: epochKind, meta: segment.Metadata{ID: segment.ID{Partition: id.Partition}, BrokerID: 5, EventTime: at, StartOffset: 150}, epoch: 4, previous: 2},
 	}

@@ -219,7 +219,7 @@ func (s *shard) apply(r Record) {
 		s.imported = !e.tombstone
 	case bindingKind:
 		s.binding = e.binding
-		s.claimsSince.Store(cmp.Or(e.binding, &binding{}).since)
+		s.claimsSince.Store(cmp.Or(e.binding, &binding{}).claimsSince)
 	case holdKind, replyKind:
 		s.applyHold(e)
 	default:

@@ -236,11 +236,16 @@ func (m *Manager) compare(ctx context.Context, first *shard, b *binding, v *verd
 	if !rebind {
 		return c
 	}
-	since := cmp.Or(b, &binding{}).since
-	if b != nil && !marked && !v.sampled {
-		since = time.Now().UnixMilli()
+	old := cmp.Or(b, &binding{})
+	since, claimsSince := old.since, old.claimsSince
+	switch now := time.Now().UnixMilli(); {
+	case b == nil || marked:
+	case !v.sampled:
+		since, claimsSince = now, now
+	case m.opts.Offload: // Its broker does not know what it has tiered, so a claim rests on the store alone.
+		claimsSince = now
 	}
-	if b, c.store = m.bind(ctx, first, since); c.store == nil {
+	if b, c.store = m.bind(ctx, first, since, claimsSince); c.store == nil {
 		// If another broker's binding has come after ours, this verdict is already out of date.
 		v.binding, c.life = b.id, life
 	}

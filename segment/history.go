@@ -95,6 +95,23 @@ func (h *History) Lost(r Range) bool {
 	return r.First > r.Last
 }
 
+// Missing returns the offsets of r, from the log start on, that no segment holds and no gap
+// records. It needs no epochs, so it counts the segments that an election has undone too.
+func (h *History) Missing(r Range) (missing []Range) {
+	next := max(r.First, h.LogStart)
+	skipTo := func(offset int64) {
+		if hole := (Range{next, min(offset-1, r.Last)}); hole.First <= hole.Last && !h.Lost(hole) {
+			missing = append(missing, hole)
+		}
+	}
+	for _, m := range h.Segments {
+		skipTo(m.StartOffset)
+		next = max(next, m.EndOffset+1)
+	}
+	skipTo(r.Last + 1)
+	return missing
+}
+
 // Tip stands in for the leader's, where there is none to ask. The log is that
 // of the newest epoch that is known, and ends with the last of its stored offsets.
 func (h *History) Tip() Tip {

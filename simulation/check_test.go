@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierd/tierd/internal/audit"
 	"github.com/tierd/tierd/internal/site"
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
@@ -47,7 +48,7 @@ func (w *world) heal() {
 		if troubles == nil {
 			break
 		}
-		if round == 5 {
+		if round == 7 {
 			w.locked(func() { w.fail("the manual does not mend this: %s", strings.Join(troubles, "; ")) })
 			return
 		}
@@ -62,7 +63,7 @@ func (w *world) heal() {
 // mend returns what `tierd status` refuses, on any broker, and acts on it.
 func (c *cluster) mend(round int) (troubles []string) {
 	var store, metadata bool
-	var shortEpochs []segment.Partition
+	var shortEpochs, missing []segment.Partition
 	err := command{cluster: c, line: "status", run: func(ctx context.Context, s *site.Site) error {
 		if err := s.Metadata.CheckStore(ctx); err != nil {
 			store = rlmm.IsStoreRefusal(err)
@@ -83,6 +84,9 @@ func (c *cluster) mend(round int) (troubles []string) {
 				} else {
 					metadata = true
 				}
+				if strings.Contains(p.Refusal.Error(), "kafka-delete-records") && round > 3 {
+					missing = append(missing, p.ID)
+				}
 			}
 		}
 		return nil
@@ -100,6 +104,11 @@ func (c *cluster) mend(round int) (troubles []string) {
 	c.w.locked(func() {
 		for _, id := range shortEpochs {
 			c.topics[id.Topic].partitions[id.Index].mendEpochs()
+		}
+		for _, id := range missing { // This lowers no debt, so the check finds what it costs.
+			l := c.topics[id.Topic].partitions[id.Index].leader
+			c.w.say("the operator gives up the records of %s before offset %d", l.p, l.localStart())
+			_ = l.trim(l.localStart())
 		}
 	})
 	return troubles
@@ -306,17 +315,23 @@ func (p *partition) checkNothingUndone(copies []*record) {
 func (w *world) checkGarbage() {
 	var topics []*topic
 	w.locked(func() { topics = slices.Clone(w.topics) })
-	inUse := map[string]bool{}
+	inUse, spared := map[string]bool{}, map[string]bool{}
 	for _, c := range w.clusters {
 		named := slices.DeleteFunc(slices.Clone(topics), func(t *topic) bool { return t.cluster != c })
-		gc := c.gcCommand(24*time.Hour, named...)
+		gc := c.gcCommand(24*time.Hour, named, func(h audit.Heap) {
+			// A running cluster with the same id may be the one that has lost its metadata topic, so gc rightly keeps that life's topics.
+			twinRuns := w.clusters[0].id == w.clusters[1].id && strings.HasPrefix(h.Reason, "its cluster")
+			if twinRuns {
+				spared[fmt.Sprintf("%s-%s", h.Topic, h.TopicID)] = true
+			}
+		})
 		_ = gc.execute(nil) // What it leaves is found below.
 		gc.line = "ls"
 		gc.run = func(_ context.Context, s *site.Site) error {
 			for _, t := range named {
 				for i := 0; !t.gone && i < len(t.partitions); i++ {
 					copies, _ := s.Metadata.Copies(t.partitions[i].id)
-					inUse[fmt.Sprintf("%stierd-topics/%s-%s/%d.json", rightPrefix, t.name, t.id, i)] = true
+					inUse[t.partitions[i].noteKey()] = true
 					for _, m := range copies {
 						inUse[s.Bucket.Name(m)] = m.State == segment.CopyFinished || m.State == segment.CopyStarted || time.Since(time.UnixMilli(m.EventTime)) < time.Hour
 					}
@@ -330,7 +345,9 @@ func (w *world) checkGarbage() {
 		objects := w.stores[rightBucket].TopicObjects()
 		for _, key := range slices.Sorted(maps.Keys(objects)) {
 			stem := key[:max(0, strings.LastIndex(key, "."))]
-			if strings.HasPrefix(key, rightPrefix) && !strings.Contains(key, "tierd-probe/") && !inUse[key] && !inUse[stem] {
+			folder, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, rightPrefix), "tierd-topics/"), "/")
+			isOurs := strings.HasPrefix(key, rightPrefix) && folder != "tierd-probe"
+			if isOurs && !inUse[key] && !inUse[stem] && !spared[folder] {
 				w.fail("garbage is left: %s", key)
 			}
 		}

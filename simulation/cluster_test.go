@@ -30,6 +30,7 @@ type cluster struct {
 
 	metadata                       *fake.Log
 	metadataOffline, metadataFlaky int
+	lostMetadata, usedWrongStore   bool
 }
 
 type topic struct {
@@ -49,20 +50,25 @@ type topic struct {
 }
 
 type partition struct {
-	topic      *topic
-	id         segment.Partition
-	replicas   []*localLog
-	inSync     []*localLog
-	leader     *localLog // nil while it has none
-	epoch      int32
-	last       *record   // of the last leader's log
-	records    []*record // all that were ever acknowledged
-	lastServed map[*record]bool
+	topic       *topic
+	id          segment.Partition
+	replicas    []*localLog
+	inSync      []*localLog
+	leader      *localLog // nil while it has none
+	epoch       int32
+	last        *record   // of the last leader's log
+	records     []*record // all that were ever acknowledged
+	lastServed  map[*record]bool
+	noteWasAway bool
 }
 
 func (p *partition) w() *world { return p.topic.cluster.w }
 
 func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic, p.id.Index) }
+
+func (p *partition) noteKey() string {
+	return fmt.Sprintf("%stierd-topics/%s-%s/%d.json", rightPrefix, p.id.Topic, p.id.TopicID, p.id.Index)
+}
 
 func (t *topic) String() string { return fmt.Sprintf("%s/%s(%.4s)", t.cluster.name, t.name, t.id) }
 

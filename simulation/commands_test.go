@@ -70,7 +70,7 @@ func (c *cluster) importCommand(allowGaps bool) command {
 }
 
 // gcCommand names every life that the bucket shows, as a careless operator would, if it names a topic.
-func (c *cluster) gcCommand(olderThan time.Duration, named ...*topic) command {
+func (c *cluster) gcCommand(olderThan time.Duration, named []*topic, found func(audit.Heap)) command {
 	line := fmt.Sprintf("gc --older-than %v --topic-id %v --apply", olderThan, named)
 	return command{cluster: c, line: line, run: func(ctx context.Context, s *site.Site) error {
 		gc := audit.Collector{Bucket: s.Bucket, Metadata: s.Metadata, Cluster: s.Cluster, Grace: s.Storage.DeleteGrace, OlderThan: olderThan, Apply: true}
@@ -87,7 +87,12 @@ func (c *cluster) gcCommand(olderThan time.Duration, named ...*topic) command {
 		}
 		gc.NoLife = olderThan > 0
 		if err == nil {
-			_, err = gc.Collect(ctx)
+			var heaps []audit.Heap
+			heaps, err = gc.Collect(ctx)
+			for _, h := range heaps {
+				c.w.locked(func() { c.w.trace("gc has found %+v", h) })
+				found(h)
+			}
 		}
 		return err
 	}}

@@ -48,6 +48,9 @@ func (p *partition) readOld(offset int64) (next int64, err error) {
 	if p.leader != l || p.epoch != epoch {
 		return offset, kerr.NotLeaderForPartition
 	}
+	if errors.Is(err, errOutOfRange) && p.hadNoWitness() {
+		p.last.ancestor(offset).lower(restorable)
+	}
 	if errors.Is(err, errOutOfRange) {
 		p.denied(p.last.ancestor(offset), "was answered with OFFSET_OUT_OF_RANGE")
 	}
@@ -55,6 +58,13 @@ func (p *partition) readOld(offset int64) (next int64, err error) {
 		return offset, err
 	}
 	return p.served(offset, data, p.last), nil
+}
+
+// hadNoWitness reports whether a daemon may have seen nothing that showed that p had been tiered. An
+// offload broker does not know it, so that takes the loss of the metadata, and a store that lacks all of p.
+func (p *partition) hadNoWitness() bool {
+	c := p.topic.cluster
+	return c.offload && c.lostMetadata && (c.usedWrongStore || p.noteWasAway)
 }
 
 func (l *localLog) fetchThroughPlugin(offset int64) ([]byte, error) {

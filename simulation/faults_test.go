@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/tierd/tierd/internal/audit"
 )
 
 // A fault is one strike of a kind. Its methods are called with the world's lock held, which lasts releases.
@@ -302,6 +304,11 @@ func (f *fault) hideObjects() {
 			f.weather.away[key]++
 		}
 	}
+	for _, c := range f.clusters {
+		for _, p := range c.partitions() {
+			p.noteWasAway = p.noteWasAway || slices.Contains(hidden, p.noteKey())
+		}
+	}
 	f.misled = true
 	f.begins("%d%% of *%s, for %v", percent, suffix, d)
 	f.wait(d)
@@ -333,6 +340,7 @@ func (f *fault) loseMetadata() {
 	f.misled = true
 	f.c.disturbRestores()
 	f.c.metadata.Recreate()
+	f.c.lostMetadata = true
 	f.importSoon()
 }
 
@@ -376,6 +384,7 @@ func (f *fault) misconfigure() {
 		return
 	}
 	f.begins("%s restarts with %s, for %v", b, m, d)
+	f.c.usedWrongStore = f.c.usedWrongStore || m == otherPrefix || m == otherBucket
 	f.down(time.Second, func() { b.mistake = m }, b)
 	f.wait(taskInterval)
 	if p := f.partition(); p != nil {
@@ -435,7 +444,7 @@ func (f *fault) seemDeleted() {
 
 // execute runs a command, which may be killed or frozen, or be given a wrong prefix.
 func (f *fault) execute(c command) error {
-	f.begins("%.30s", c.line)
+	f.begins("see the next line")
 	if f.r.IntN(15) == 0 {
 		c.mistake = otherPrefix
 	}
@@ -455,7 +464,7 @@ func (f *fault) gc() {
 	if t := pick(f.r, f.topics...); f.r.IntN(4) > 0 {
 		named = append(named, t)
 	}
-	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named...)
+	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named, func(audit.Heap) {})
 	_ = f.execute(c) // The history has the error.
 	for _, t := range named {
 		if t.gone {

@@ -23,7 +23,8 @@ type localLog struct {
 	segments []*localSegment
 	epochs   []segment.Epoch // the leader epoch cache
 	last     *record         // before the log end, whether or not it is on this disk
-	// highest is the last offset that the broker takes to be in the bucket. It never falls.
+	// highest is the last offset that the broker takes to be in the bucket. Here it falls with a
+	// truncation. In Kafka it does not, which no plugin can mend.
 	highest int64
 	// rebuildsIn is the leader epoch in which the fetcher is rebuilding it from the bucket, or -1.
 	rebuildsIn int32
@@ -84,6 +85,9 @@ func (l *localLog) append(r *record) {
 }
 
 func (l *localLog) assign(e segment.Epoch) {
+	if last := len(l.epochs) - 1; last >= 0 && l.epochs[last].Epoch == e.Epoch && l.epochs[last].Start <= e.Start {
+		return
+	}
 	l.epochs = append(slices.DeleteFunc(l.epochs, func(old segment.Epoch) bool { return old.Epoch >= e.Epoch || old.Start >= e.Start }), e)
 }
 
@@ -108,6 +112,7 @@ func (l *localLog) raiseStart(offset int64) {
 // restartAt is Kafka's truncateFullyAndStartAt. last is the record before offset in the log that it is to follow.
 func (l *localLog) restartAt(offset, logStart int64, last *record) {
 	l.segments, l.epochs, l.start, l.last = []*localSegment{{base: offset}}, nil, logStart, last
+	l.highest = min(l.highest, offset-1)
 }
 
 func (l *localLog) truncateTo(offset int64) {
@@ -120,6 +125,7 @@ func (l *localLog) truncateTo(offset int64) {
 	}
 	l.open().records = slices.Clone(l.open().records[:min(offset, l.end())-l.open().base])
 	l.last, l.start = l.last.ancestor(l.end()-1), min(l.start, offset)
+	l.highest = min(l.highest, l.end()-1)
 	l.epochs = slices.DeleteFunc(l.epochs, func(e segment.Epoch) bool { return e.Start >= offset })
 }
 

@@ -284,11 +284,21 @@ func (l *pipeListener) Accept() (net.Conn, error) {
 func (l *pipeListener) dial() (net.Conn, error) {
 	near, far := net.Pipe()
 	select {
-	case l.connections <- far:
+	case l.connections <- socket{far}:
 		return near, nil
 	case <-l.ctx.Done():
 		return nil, errDead
 	}
+}
+
+// A socket returns from an empty write at once, where a bare pipe would wait for a reader.
+type socket struct{ net.Conn }
+
+func (s socket) Write(data []byte) (int, error) {
+	if len(data) == 0 {
+		return 0, nil
+	}
+	return s.Conn.Write(data)
 }
 
 func (l *pipeListener) Close() error {

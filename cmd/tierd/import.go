@@ -39,6 +39,11 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		for _, p := range plan.Partitions {
 			out.row(p.Topic, p.Index, p.Segments, human.Bytes(p.Bytes))
 		}
+		for _, p := range plan.Partitions {
+			for _, missing := range p.Missing {
+				out.say("Neither the leader nor the bucket has offsets %d to %d of %s-%d. Only --allow-gaps imports that partition.", missing.First, missing.Last, p.Topic, p.Index)
+			}
+		}
 		if plan.Left > 0 {
 			out.say("Left out: %s of topics that no longer exist. `tierd gc` lists them.", human.Count(plan.Left, "segment"))
 		}
@@ -53,6 +58,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		return nil
 	})
 	cmd.Flags().BoolVar(&r.FromBucket, "from-bucket", false, "read the manifests of the topics that exist")
+	cmd.Flags().BoolVar(&r.AllowGaps, "allow-gaps", false, "with --from-bucket, also import the partitions of which the bucket lacks offsets")
 	cmd.Flags().BoolVar(&apply, "apply", false, "carry the plan out")
 	return cmd
 }

@@ -77,7 +77,10 @@ func (c *Collector) judge(p catalog.Partition, o origin, l rsm.Listed, m segment
 		return v
 	}
 	// Only under a claim is the metadata known to be complete.
-	served := c.summaries[p.Partition].Served
+	sum := c.summaries[p.Partition]
+	served := sum.Served
+	// The claim should have seen such a segment. If it did not, the log start was set in ignorance of it.
+	overlooked := l.Modified.Before(sum.Claimed) && l.StartOffset < sum.LogStart
 	_, held := c.holds[p.Topic]
 	switch {
 	case recorded && m.State == segment.CopyFinished:
@@ -94,7 +97,7 @@ func (c *Collector) judge(p catalog.Partition, o origin, l rsm.Listed, m segment
 		return inFlight
 	case recorded, l.Manifest < 0 && served:
 		return failedCopy
-	case served && slices.Contains(c.Named, p.TopicID):
+	case served && slices.Contains(c.Named, p.TopicID) && !overlooked:
 		return named
 	}
 	return unknown

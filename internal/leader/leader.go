@@ -14,6 +14,7 @@ import (
 	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/logdir"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -113,4 +114,21 @@ func (b Broker) Tiered(ctx context.Context, p segment.Partition) (segment.Range,
 		start.Offset = local.Offset
 	}
 	return segment.Range{First: start.Offset, Last: local.Offset - 1}, nil
+}
+
+// Trimmed is Tiered for offload mode, where the broker's log starts with its disk. The partition's note says where it really does.
+func (b Broker) Trimmed(ctx context.Context, bucket *rsm.Bucket, p segment.Partition) (segment.Range, error) {
+	start := b.Admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: admin.LogStart}, p)[0]
+	if start.Err != nil {
+		return segment.Range{}, fmt.Errorf("ask the leader of %s where its log starts: %w", p, start.Err)
+	}
+	trimmed := segment.Range{First: start.Offset, Last: start.Offset - 1}
+	if start.Offset == 0 {
+		return trimmed, nil
+	}
+	note, err := bucket.ReadNote(ctx, p)
+	if note != nil {
+		trimmed.First = note.LogStart
+	}
+	return trimmed, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/site"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
@@ -34,7 +35,8 @@ type Plan struct {
 	// Left counts the segments of topics that no longer exist. They are for `tierd gc`.
 	Left int `json:"segmentsOfDeletedTopics"`
 
-	site *site.Site
+	site      *site.Site
+	allowGaps bool
 }
 
 // A Partition is one that is not served yet.
@@ -43,6 +45,8 @@ type Partition struct {
 	Index    int32  `json:"partition"`
 	Segments int    `json:"segments"`
 	Bytes    int64  `json:"bytes"`
+	// Missing are the offsets that neither its leader nor the bucket has.
+	Missing []segment.Range `json:"missing,omitempty"`
 
 	id       segment.Partition
 	adoption rlmm.Adoption
@@ -72,7 +76,7 @@ func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Partitions: []Partition{}, site: s}
+	p := &Plan{Partitions: []Partition{}, site: s, allowGaps: r.AllowGaps}
 	wanted := func(id segment.Partition) bool {
 		_, held := holds[id.Topic]
 		return s.Cluster.Has(id) && !summaries[id].Served && !held
@@ -122,7 +126,7 @@ func (p *Plan) readPredecessor(ctx context.Context, id segment.Partition) error 
 		}
 	}
 	copies, err := p.site.Metadata.Copies(id)
-	p.add(id, rlmm.Adoption{Segments: copies})
+	p.add(id, rlmm.Adoption{Segments: copies}, nil)
 	return err
 }
 
@@ -136,26 +140,38 @@ func (p *Plan) readBucket(ctx context.Context, wanted func(segment.Partition) bo
 			if n := partition.Note; summaries[partition.Partition].Refusal != nil || n != nil && (n.Settings["remote.storage.enable"] == "true") == p.site.Offload {
 				return fmt.Errorf("%s was tiered in the other mode; go back to that, or move it over with `tierd restore`", partition)
 			}
-			stored, err := catalog.Load(ctx, p.site.Bucket, partition, nil)
-			if err != nil {
+			if err := p.readPartition(ctx, partition, summaries[partition.Partition]); err != nil {
 				return err
-			} else if len(stored.Unreadable) > 0 {
-				return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
 			}
-			h := stored.WithDamaged().History // a reader must get an error there, and not skip
-			logStart := partition.LogStart()
-			// A note of an earlier life shows that this one has recorded its log start without knowing these segments.
-			if partition.Note == nil || partition.Note.Life == p.site.Metadata.Life() {
-				logStart = max(logStart, summaries[partition.Partition].LogStart)
-			}
-			p.add(partition.Partition, rlmm.Adoption{Segments: h.Segments, Whole: true, LogStart: logStart, EpochStarts: h.EpochStarts})
 		}
 	}
 	return err
 }
 
-func (p *Plan) add(id segment.Partition, a rlmm.Adoption) {
-	partition := Partition{Topic: id.Topic, Index: id.Index, id: id, adoption: a}
+func (p *Plan) readPartition(ctx context.Context, partition catalog.Partition, recorded rlmm.Summary) error {
+	tiered, err := p.site.Tiered(ctx, partition.Partition)
+	if err != nil {
+		return err
+	}
+	stored, err := catalog.Load(ctx, p.site.Bucket, partition, nil)
+	if err != nil {
+		return err
+	}
+	if len(stored.Unreadable) > 0 {
+		return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
+	}
+	h := stored.WithDamaged().History // A reader must get an error there, and not skip.
+	h.LogStart = partition.LogStart()
+	// A note of an earlier life shows that this one has recorded its log start without knowing these segments.
+	if partition.Note == nil || partition.Note.Life == p.site.Metadata.Life() {
+		h.LogStart = max(h.LogStart, recorded.LogStart)
+	}
+	p.add(partition.Partition, rlmm.Adoption{Segments: h.Segments, Whole: true, LogStart: h.LogStart, EpochStarts: h.EpochStarts}, h.Missing(tiered))
+	return nil
+}
+
+func (p *Plan) add(id segment.Partition, a rlmm.Adoption, missing []segment.Range) {
+	partition := Partition{Topic: id.Topic, Index: id.Index, Missing: missing, id: id, adoption: a}
 	for _, m := range a.Segments {
 		if m.State == segment.CopyFinished {
 			partition.Segments, partition.Bytes = partition.Segments+1, partition.Bytes+m.Size
@@ -164,12 +180,20 @@ func (p *Plan) add(id segment.Partition, a rlmm.Adoption) {
 	p.Partitions = append(p.Partitions, partition)
 }
 
-// Apply can be cut off. A new plan then holds what is left.
+// Apply can be cut off. A new plan then holds what is left. It leaves out the
+// partitions with missing offsets, unless gaps are allowed, and then fails.
 func (p *Plan) Apply(ctx context.Context) error {
+	var incomplete []Partition
 	for _, partition := range p.Partitions {
-		if err := p.site.Metadata.Adopt(ctx, partition.id, partition.adoption); err != nil {
+		if partition.Missing != nil && !p.allowGaps {
+			incomplete = append(incomplete, partition)
+		} else if err := p.site.Metadata.Adopt(ctx, partition.id, partition.adoption); err != nil {
 			return err
 		}
+	}
+	if incomplete != nil {
+		return fmt.Errorf("did not import %s with missing offsets, such as %s. Check the bucket and key.prefix, and run this again; if they have expired or are lost for good, add --allow-gaps",
+			human.Count(len(incomplete), "partition"), incomplete[0].id)
 	}
 	return p.site.Metadata.EndImport(ctx)
 }

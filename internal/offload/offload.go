@@ -14,9 +14,11 @@ import (
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/gateway"
 	"github.com/tierd/tierd/internal/health"
+	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/tier"
 	"github.com/tierd/tierd/rlm"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 // Run works until ctx ends, whether or not the broker and the store are up. It closes l.
@@ -40,6 +42,9 @@ func Run(ctx context.Context, e env.Env, c config.Offload, l net.Listener, log *
 	metadata := rlmm.New(cluster.Topic, rlmm.Options{
 		BrokerID: c.Storage.BrokerID, Bucket: remote.Bucket, Offload: true, Report: status.Report,
 		DeleteGrace: c.Storage.DeleteGrace, UnexplainedGrace: c.Storage.UnexplainedGrace,
+		Tiered: func(ctx context.Context, p segment.Partition) (segment.Range, error) {
+			return leader.Broker{Admin: cluster.Admin}.Trimmed(ctx, remote.Bucket, p)
+		},
 	})
 
 	log.Info("the gateway listens", "address", c.Listen, "upstream", c.Upstream, "tls", c.TLS != nil)

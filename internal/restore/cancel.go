@@ -39,6 +39,9 @@ func Cancel(ctx context.Context, s *site.Site, topic string, apply bool) (steps 
 	if c.deletesTopic {
 		steps = "delete the unfinished topic, " + steps
 	}
+	if _, exists := s.Cluster.Topics[topic]; exists && !c.deletesTopic {
+		steps += "; but leave the topic of that name, which this restore is not known to have made"
+	}
 	if c.onlyCopies > 0 {
 		steps += fmt.Sprintf("; but keep %s under the topic id %s, which the source no longer has", human.Count(c.onlyCopies, "segment"), o.Target)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -107,7 +108,10 @@ func (c *copier) copyAll(ctx context.Context) ([]segment.Metadata, error) {
 	var aborted []segment.Aborted
 	for o, err := range ordered.Map(gctx, ordered.Of(slices.Values(newestFirst)), parallelClones, c.open) {
 		if err != nil {
-			return nil, cmp.Or(g.Wait(), fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err))
+			if fetch.IsDamage(err) {
+				err = fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err)
+			}
+			return nil, cmp.Or(g.Wait(), err)
 		}
 		if o.Segment != nil {
 			own, _ := o.Index(segment.TransactionIndex) // none has no entries

@@ -15,6 +15,7 @@ import (
 	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 const (
@@ -81,16 +82,24 @@ func (s *Site) Connect(ctx context.Context) error {
 // Load is the second half of Connect.
 func (s *Site) Load(ctx context.Context) error {
 	if s.Metadata == nil {
-		o := rlmm.Options{BrokerID: -1, Offload: s.Offload, Report: func(string, error) {}}
+		o := rlmm.Options{BrokerID: -1, Offload: s.Offload, Tiered: s.Tiered, Report: func(string, error) {}}
 		if s.Bucket != nil {
 			o.Bucket, o.DeleteGrace, o.UnexplainedGrace = s.Bucket, s.Storage.DeleteGrace, s.Storage.UnexplainedGrace
 		}
 		if !s.Offload {
-			o.Predecessor, o.Tiered = s.Predecessor, leader.Broker{Admin: s.Admin}.Tiered
+			o.Predecessor = s.Predecessor
 		}
 		s.Metadata = rlmm.New(s.Topic, o)
 	}
 	return s.Metadata.Load(ctx)
+}
+
+// Tiered returns the offsets of p that are only in the store, by its leader's word.
+func (s *Site) Tiered(ctx context.Context, p segment.Partition) (segment.Range, error) {
+	if s.Offload {
+		return leader.Broker{Admin: s.Admin}.Trimmed(ctx, s.Bucket, p)
+	}
+	return leader.Broker{Admin: s.Admin}.Tiered(ctx, p)
 }
 
 // Probe tries the store for a few seconds.

@@ -81,35 +81,43 @@ func (t *Tier) writeNotes(ctx context.Context, metadata *rlmm.Manager, old map[s
 	if state.StoreError != nil || time.Since(state.Report.Time) > 2*surveyInterval { // it may no longer lead them
 		return old
 	}
-	// A note in another store would make that look like the cluster's.
-	confirmed := sync.OnceValue(func() error { return metadata.ConfirmStore(ctx) })
-	var mu sync.Mutex
 	written := map[segment.Partition]*rsm.Note{}
-	g, gctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelNotes)
+	changed := map[segment.Partition]*rsm.Note{}
 	for _, p := range state.Report.Partitions {
-		keep := func() {
-			mu.Lock()
-			defer mu.Unlock()
-			written[p.ID] = p.Note
-		}
 		if p.Note == nil || p.Note == old[p.ID] || reflect.DeepEqual(p.Note, old[p.ID]) {
-			keep()
-			continue
+			written[p.ID] = p.Note
+		} else {
+			changed[p.ID] = p.Note
 		}
-		g.Go(func() error {
-			err := confirmed()
-			if err == nil {
-				err = t.Bucket.WriteNote(gctx, p.ID, *p.Note)
-			}
-			if err == nil {
-				keep()
-			}
-			return err
-		})
 	}
-	if err := g.Wait(); ctx.Err() == nil {
+	var err error
+	if len(changed) > 0 {
+		err = metadata.ConfirmStore(ctx) // A note in another store would make that look like the cluster's.
+	}
+	if err == nil {
+		err = t.storeNotes(ctx, changed, written)
+	}
+	if ctx.Err() == nil {
 		t.health.Report("noting the topics' settings in the bucket", err)
 	}
 	return written
+}
+
+// storeNotes adds those that the store has taken to written.
+func (t *Tier) storeNotes(ctx context.Context, notes, written map[segment.Partition]*rsm.Note) error {
+	var mu sync.Mutex
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelNotes)
+	for id, note := range notes {
+		g.Go(func() error {
+			if err := t.Bucket.WriteNote(ctx, id, *note); err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			written[id] = note
+			return nil
+		})
+	}
+	return g.Wait()
 }
