@@ -95,12 +95,15 @@ func (r *rig) garbage(t *testing.T) {
 	check(t, r.bucket.Put(t.Context(), stray, []byte("left behind")))
 
 	wantText(t, r.tierd(t, 0, "gc", "--apply"), "keep +tidy +"+id+" +2 .*perhaps the only copy", "keep +tidy .* 1 .*too young", "No garbage")
-	wantText(t, r.tierd(t, 0, "gc", "--older-than", "0s", "--topic-id", id), "garbage +tidy .*failed copy", "Nothing was removed. --apply removes 3 segments")
+	wantText(t, r.tierd(t, 0, "gc", "--older-than", "0s", "--topic-id", id), "keep +tidy +"+id+" .*add --life none")
+	wantText(t, r.tierd(t, 0, "gc", "--older-than", "0s", "--topic-id", id, "--life", "none"), "garbage +tidy .*failed copy", "Nothing was removed. --apply removes 3 segments")
 	wantText(t, r.tierd(t, 0, "gc", "--older-than", "0s", "--apply"), "Removed 1 segment, 11 B")
 	if len(r.objects(t, stranger)) != len(live) {
 		t.Error("objects of an unknown topic were removed")
 	}
-	wantText(t, r.tierd(t, 0, "gc", "--topic-id", id+","+prefix[len("tidy-"):len(prefix)-1], "--apply"), "Removed 2 segments")
+	both := id + "," + prefix[len("tidy-"):len(prefix)-1]
+	wantText(t, r.tierd(t, 1, "gc", "--topic-id", both, "--life", "none", "--apply"), "an upload that is younger than --older-than")
+	wantText(t, r.tierd(t, 0, "gc", "--topic-id", both, "--life", "none", "--older-than", "0s", "--apply"), "Removed 2 segments")
 	if len(r.objects(t, stranger)) != 0 || !maps.Equal(r.objects(t, prefix), live) {
 		t.Errorf("left %v and %v", r.objects(t, stranger), r.objects(t, prefix))
 	}

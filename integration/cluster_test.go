@@ -34,7 +34,7 @@ func newTrio(t *testing.T, offload string, settings lab.Settings) *rig {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	r := newTrio(t, "", nil)
+	r := newTrio(t, "", lab.Settings{"rsm.config.delete.unexplained.grace.ms": "0"}) // One case waits for a DeleteRecords to free the bucket.
 	t.Run("TwentyLeaderChanges", r.twentyLeaderChanges)
 	t.Run("UncleanElection", r.uncleanElection)
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)

@@ -281,10 +281,11 @@ func isManifestPut(q lab.Request) bool {
 
 func TestUndelete(t *testing.T) {
 	t.Parallel()
+	const grace = "120000" // It outlasts the minute after which tierd believes that the topic is deleted.
 	for name, offload := range map[string]string{"Plugin": "", "Offload": program()} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, orMinIO(t, lab.SeaweedFS), lab.ClusterOptions{Offload: offload, Settings: lab.Settings{"rsm.config.delete.grace.ms": "60000"}})
+			r := newRig(t, orMinIO(t, lab.SeaweedFS), lab.ClusterOptions{Offload: offload, Settings: lab.Settings{"rsm.config.delete.grace.ms": grace}})
 			prefix := r.tier(t, "oops", 6_000)
 			eventually(t, func(context.Context) error {
 				if len(r.objects(t, "tierd-topics/"+prefix)) == 0 {

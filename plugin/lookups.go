@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -46,6 +47,9 @@ func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, 
 	}
 	md.reader.Expect(m, offset)
 	s, err := md.reader.Open(ctx, m)
+	if fetch.IsDamage(err) {
+		return m, false, statusError{err, statusNoIndex} // A consumer is told, and does not wait.
+	}
 	if err != nil {
 		return m, false, retryLater(err)
 	}

@@ -84,8 +84,15 @@ public class MetadataManager implements RemoteLogMetadataManager {
         }
     }
 
-    private Optional<RemoteLogSegmentMetadata> find(Wire.Op op, TopicIdPartition partition, int epoch, long offset) {
-        return query(request(op, partition, epoch, offset, Uuid.ZERO_UUID, 0), reply -> Segments.readList(reply, partition)).stream().findAny();
+    private Optional<RemoteLogSegmentMetadata> find(Wire.Op op, TopicIdPartition partition, int epoch, long offset) throws RemoteStorageException {
+        try {
+            return link.call(request(op, partition, epoch, offset, Uuid.ZERO_UUID, 0), reply -> Segments.readList(reply, partition)).stream().findAny();
+        } catch (Failure e) {
+            if (e.status == Wire.Status.NO_INDEX) { // The segment is damaged, and that does not pass.
+                throw e.fail();
+            }
+            throw e.retry();
+        }
     }
 
     private long number(Wire.Op op, TopicIdPartition partition, int epoch) {
@@ -93,12 +100,12 @@ public class MetadataManager implements RemoteLogMetadataManager {
     }
 
     @Override
-    public Optional<RemoteLogSegmentMetadata> remoteLogSegmentMetadata(TopicIdPartition partition, int epoch, long offset) {
+    public Optional<RemoteLogSegmentMetadata> remoteLogSegmentMetadata(TopicIdPartition partition, int epoch, long offset) throws RemoteStorageException {
         return find(Wire.Op.FIND, partition, epoch, offset);
     }
 
     /** Overrides a method that Kafka 3.9 lacks. */
-    public Optional<RemoteLogSegmentMetadata> nextSegmentWithTxnIndex(TopicIdPartition partition, int epoch, long offset) {
+    public Optional<RemoteLogSegmentMetadata> nextSegmentWithTxnIndex(TopicIdPartition partition, int epoch, long offset) throws RemoteStorageException {
         return find(Wire.Op.FIND_WITH_TXN_INDEX, partition, epoch, offset);
     }
 
