@@ -1,6 +1,7 @@
 MODE ?= plugin
 STORE ?= embedded
 SOAK ?= 30m
+HISTORIES ?= 10000
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 GOLANGCI_LINT ?= golangci-lint
 LAB := go run ./cmd/tierd-lab
@@ -9,7 +10,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # The linter's cache holds absolute paths. Shared between checkouts, it reports the files of another, and misses their nolint marks.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
-.PHONY: build demo bench test unit integration conformance soak fuzz lint dist install
+.PHONY: build demo bench test unit simulate integration conformance soak fuzz lint dist install
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
@@ -23,13 +24,21 @@ bench: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab
 	@.cache/tierd-lab bench --peer '$(PEER)' $(if $(MB),--mb '$(MB)') $(if $(RUNS),--runs '$(RUNS)') $(if $(ONLY),--only '$(ONLY)')
 
-test: unit integration
+test:
+	$(MAKE) unit
+	$(MAKE) simulate HISTORIES=500
+	$(MAKE) integration
 
 # On Linux the race detector needs a C compiler. CI must have one.
 RACE = $(if $(or $(CI),$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS))),-race)
 
 unit:
-	go test $(RACE) $$(go list ./... | grep -v /integration)
+	go test $(RACE) $$(go list ./... | grep -v -e /integration -e /simulation)
+
+# Run in its own folder, a test that passes still prints its counts.
+simulate:
+	cd simulation && go test -count=1 -timeout 0 -histories '$(HISTORIES)' -seed '$(or $(SEED),1)' $(if $(TRACE),-trace)
+
 
 # The cases mostly wait for brokers, so more run at once than there are cores.
 integration:
