@@ -177,3 +177,19 @@ func TestTheGoldenNote(t *testing.T) {
 		t.Errorf("a changed log start: %v", err)
 	}
 }
+
+func TestTheGoldenNoteOfALife(t *testing.T) {
+	note := rsm.Note{ClusterID: "cluster", Life: segment.UUID{7}, EpochStarts: []segment.EpochStart{{Epoch: 4, Start: 150, Previous: 2}}}
+	store := fake.NewStore()
+	bucket, key := newBucket(t, store, rsm.Options{}), "tierd-topics/plain-KXzouFfuSVe81Oxi-UVyfA/0.json"
+	must(t, bucket.WriteNote(t.Context(), sample(t).ID.Partition, note))
+	if *update {
+		save(t, "", map[string][]byte{"v1-note-life.json": store.Objects()[key]})
+	}
+	golden, err := os.ReadFile("testdata/v1-note-life.json")
+	must(t, err)
+	got, err := bucket.ReadNote(t.Context(), sample(t).ID.Partition)
+	if err != nil || !reflect.DeepEqual(*got, note) || !bytes.Equal(store.Objects()[key], golden) {
+		t.Errorf("wrote %s, and read %+v: %v", store.Objects()[key], got, err)
+	}
+}

@@ -97,8 +97,15 @@ func (h *History) Lost(r Range) bool {
 
 // Missing returns the offsets of r, from the log start on, that no segment holds and no gap
 // records. It needs no epochs, so it counts the segments that an election has undone too.
+// If neither r nor h has a start, it begins with the first segment.
 func (h *History) Missing(r Range) (missing []Range) {
 	next := max(r.First, h.LogStart)
+	if next < 0 && len(h.Segments) == 0 {
+		return nil
+	}
+	if next < 0 {
+		next = h.Segments[0].StartOffset
+	}
 	skipTo := func(offset int64) {
 		if hole := (Range{next, min(offset-1, r.Last)}); hole.First <= hole.Last && !h.Lost(hole) {
 			missing = append(missing, hole)
@@ -110,6 +117,13 @@ func (h *History) Missing(r Range) (missing []Range) {
 	}
 	skipTo(r.Last + 1)
 	return missing
+}
+
+// Covers reports whether the segments of h hold every offset of m, each with the epoch that it has in m.
+func (h *History) Covers(m Metadata) bool {
+	own := History{Segments: h.Segments, LogStart: m.StartOffset}
+	isHole := func(s Span) bool { return s.Segment == nil }
+	return !slices.ContainsFunc(own.Log(Tip{End: m.EndOffset + 1, Epochs: m.Epochs}), isHole)
 }
 
 // Tip stands in for the leader's, where there is none to ask. The log is that

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -97,9 +98,8 @@ func (c *cluster) mend(round int) (troubles []string) {
 	if store && round > 1 { // The brokers settle most of these among themselves.
 		c.mendStore(round > 2)
 	}
-	if metadata && c.importCommand(false).execute(nil) != nil && round > 0 {
-		c.mendStore(false)
-		_ = c.importCommand(round > 1).execute(nil) // The next round shows whether it has helped.
+	if metadata {
+		c.mendMetadata(round)
 	}
 	c.w.locked(func() {
 		for _, id := range shortEpochs {
@@ -112,6 +112,22 @@ func (c *cluster) mend(round int) (troubles []string) {
 		}
 	})
 	return troubles
+}
+
+var damagedObject = regexp.MustCompile(`^(\S+)\.(log|indexes): .*delete this segment's manifest`)
+
+// mendMetadata does more in each round. The next shows whether it has helped.
+func (c *cluster) mendMetadata(round int) {
+	err := c.importCommand(false).execute(nil)
+	if err == nil || round == 0 {
+		return
+	}
+	c.mendStore(false)
+	if match := damagedObject.FindStringSubmatch(err.Error()); match != nil {
+		c.w.locked(func() { c.w.say("the operator deletes the manifest of %s", match[1]) })
+		must(c.w.t, c.w.stores[rightBucket].Delete(c.w.ctx, []string{match[1] + ".rsm-manifest"}))
+	}
+	_ = c.importCommand(round > 1).execute(nil)
 }
 
 // mendStore copies what a broker has put in the wrong place to the right one.
@@ -298,11 +314,14 @@ func (w *world) checkTopic(t *topic) {
 	})
 }
 
-// checkNothingUndone is for the restore of a topic that runs, whose notes are current.
+// checkNothingUndone is for the restore of a topic that runs, whose notes are current. A leader with an empty log has no epochs to note.
 func (p *partition) checkNothingUndone(copies []*record) {
+	if p.topic.gone || p.leader.start == p.leader.end() {
+		return
+	}
 	log := p.last.lineage()
 	for _, c := range copies {
-		if p.topic.gone || c.serial == 0 || c.offset < p.leader.start {
+		if c.serial == 0 || c.offset < p.leader.start {
 			continue
 		}
 		if c.offset >= int64(len(log)) || (log[c.offset].serial != 0 && log[c.offset].serial != c.serial) {
@@ -321,7 +340,9 @@ func (w *world) checkGarbage() {
 		gc := c.gcCommand(24*time.Hour, named, func(h audit.Heap) {
 			// A running cluster with the same id may be the one that has lost its metadata topic, so gc rightly keeps that life's topics.
 			twinRuns := w.clusters[0].id == w.clusters[1].id && strings.HasPrefix(h.Reason, "its cluster")
-			if twinRuns {
+			// It also keeps the segments that a daemon did not see when it began to tier their partition anew.
+			overlooked := c.offload && c.lostMetadata && strings.HasPrefix(h.Reason, "unknown to the metadata")
+			if twinRuns || overlooked {
 				spared[fmt.Sprintf("%s-%s", h.Topic, h.TopicID)] = true
 			}
 		})
@@ -329,6 +350,9 @@ func (w *world) checkGarbage() {
 		gc.line = "ls"
 		gc.run = func(_ context.Context, s *site.Site) error {
 			for _, t := range named {
+				for _, p := range t.partitions {
+					inUse[p.noteKey()] = t.gone && w.clusters[0].id == w.clusters[1].id
+				}
 				for i := 0; !t.gone && i < len(t.partitions); i++ {
 					copies, _ := s.Metadata.Copies(t.partitions[i].id)
 					inUse[t.partitions[i].noteKey()] = true

@@ -50,16 +50,17 @@ type topic struct {
 }
 
 type partition struct {
-	topic       *topic
-	id          segment.Partition
-	replicas    []*localLog
-	inSync      []*localLog
-	leader      *localLog // nil while it has none
-	epoch       int32
-	last        *record   // of the last leader's log
-	records     []*record // all that were ever acknowledged
-	lastServed  map[*record]bool
-	noteWasAway bool
+	topic           *topic
+	id              segment.Partition
+	replicas        []*localLog
+	inSync          []*localLog
+	leader          *localLog // nil while it has none
+	epoch           int32
+	last            *record   // of the last leader's log
+	records         []*record // all that were ever acknowledged
+	lastServed      map[*record]bool
+	noteWasAway     bool
+	droppedUncopied bool // by a leader with no plugin
 }
 
 func (p *partition) w() *world { return p.topic.cluster.w }
@@ -141,7 +142,7 @@ func (l *localLog) adoptSeed() {
 		name, isLog := strings.CutSuffix(file.Name(), ".log")
 		if next, err := strconv.ParseInt(name, 10, 64); isLog && err == nil && l.broker.up() {
 			for offset := range next {
-				l.last = &record{offset: offset, previous: l.last, entrusted: true}
+				l.last = &record{offset: offset, previous: l.last, entrusted: true, absent: true}
 				l.p.records = append(l.p.records, l.last)
 			}
 			l.segments[0].base, l.p.last = next, l.last
@@ -314,6 +315,7 @@ func (l *localLog) applyRetention() {
 			l.entrustBefore(oldest.end())
 			l.segments = l.segments[1:]
 		case !l.broker.hasPlugin() && limit >= 0 && oldest.maxTimestamp() < time.Now().UnixMilli()-limit:
+			l.p.droppedUncopied = l.p.droppedUncopied || (l.p.leader == l && l.broker.cluster.offload)
 			l.lowerBefore(oldest.end(), restorable)
 			l.raiseStart(oldest.end())
 			if l.segments[0] == oldest {

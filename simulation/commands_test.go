@@ -189,14 +189,29 @@ func (r *restoration) end(plan *restore.Plan, id segment.UUID) {
 			if restored.epoch > 0 || restored.undone {
 				continue
 			}
-			if offset >= planned.Start && offset < planned.End && !inGap(planned, offset) {
+			inPlan := offset >= planned.Start && offset < planned.End && !inGap(planned, offset)
+			restored.absent = !inPlan || source.mayLack(offset)
+			if !restored.absent {
 				restored.debt, restored.timestamp = readable, source.oldestAt(offset)
-			} else if slices.Contains(r.promised[planned.Index], offset) && !w.misled && !source.everUndone() {
+			}
+			if !inPlan && slices.Contains(r.promised[planned.Index], offset) && !w.misled && !source.everUndone() {
 				w.fail("%s: offset %d was in the source when its restore began, and is not restored", t.partitions[planned.Index], offset)
 			}
 		}
 	}
 	t.ageRecords()
+	for _, p := range t.partitions {
+		for _, l := range p.inSync { // A broker with no plugin may have raised the log start of a partition that was already released.
+			if !r.cluster.offload {
+				l.lowerBefore(l.start, restorable)
+			}
+		}
+	}
+}
+
+// mayLack reports whether p has been restored with no record at offset, or that is not known.
+func (p *partition) mayLack(offset int64) bool {
+	return slices.ContainsFunc(p.records, func(r *record) bool { return r.offset == offset && r.absent })
 }
 
 func (p *partition) oldestAt(offset int64) int64 {

@@ -30,6 +30,7 @@ type record struct {
 	// entrusted says that a broker has been told that the bucket has it.
 	entrusted bool
 	undone    bool // by an unclean election, at any time
+	absent    bool // it only stands for an offset that a restore has left empty
 }
 
 // ancestor returns the record at offset in the log that ends with r, or nil.
@@ -162,7 +163,9 @@ func (p *partition) matches(r *record, serial uint64) {
 		r.serial = serial
 	}
 	p.lastServed[r] = true
-	if r.serial != serial {
+	// Once an offload broker has dropped records that were never copied, nothing may be left that tells two logs apart.
+	mayBeUndone := p.droppedUncopied && r.debt == nothing && p.mayHave(r.offset, serial)
+	if r.serial != serial && !mayBeUndone {
 		p.w().fail("%s: offset %d was served as record %d, which is not in the log", p, r.offset, serial)
 	}
 }

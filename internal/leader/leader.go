@@ -116,15 +116,16 @@ func (b Broker) Tiered(ctx context.Context, p segment.Partition) (segment.Range,
 	return segment.Range{First: start.Offset, Last: local.Offset - 1}, nil
 }
 
-// Trimmed is Tiered for offload mode, where the broker's log starts with its disk. The partition's note says where it really does.
+// Trimmed is Tiered for offload mode, where the broker's log starts with its disk. The partition's
+// note says where it really does. With no note, First is -1.
 func (b Broker) Trimmed(ctx context.Context, bucket *rsm.Bucket, p segment.Partition) (segment.Range, error) {
 	start := b.Admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: admin.LogStart}, p)[0]
 	if start.Err != nil {
 		return segment.Range{}, fmt.Errorf("ask the leader of %s where its log starts: %w", p, start.Err)
 	}
-	trimmed := segment.Range{First: start.Offset, Last: start.Offset - 1}
+	trimmed := segment.Range{First: -1, Last: start.Offset - 1}
 	if start.Offset == 0 {
-		return trimmed, nil
+		return segment.Range{First: 0, Last: -1}, nil
 	}
 	note, err := bucket.ReadNote(ctx, p)
 	if note != nil {

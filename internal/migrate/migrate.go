@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/config"
@@ -160,7 +161,10 @@ func (p *Plan) readPartition(ctx context.Context, partition catalog.Partition, r
 	if len(stored.Unreadable) > 0 {
 		return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
 	}
-	h := stored.WithDamaged().History // A reader must get an error there, and not skip.
+	h := stored.WithDamaged().History
+	if h.Segments, err = sortOutDamage(stored, h.Segments, tiered); err != nil {
+		return err
+	}
 	h.LogStart = partition.LogStart()
 	// A note of an earlier life shows that this one has recorded its log start without knowing these segments.
 	if partition.Note == nil || partition.Note.Life == p.site.Metadata.Life() {
@@ -168,6 +172,22 @@ func (p *Plan) readPartition(ctx context.Context, partition catalog.Partition, r
 	}
 	p.add(partition.Partition, rlmm.Adoption{Segments: h.Segments, Whole: true, LogStart: h.LogStart, EpochStarts: h.EpochStarts}, h.Missing(tiered))
 	return nil
+}
+
+// sortOutDamage turns the damaged segments that sound ones cover into garbage. Others stay, as a reader must get an
+// error there, and not skip. One that the leader still has may be a failed copy, on whose word it would drop its own.
+func sortOutDamage(stored *catalog.Stored, all []segment.Metadata, tiered segment.Range) ([]segment.Metadata, error) {
+	all = slices.Clone(all)
+	for i, m := range all {
+		switch damage := stored.Entries[m.ID.UUID].Damage; {
+		case damage == nil:
+		case stored.History.Covers(m):
+			all[i].State, all[i].EventTime = segment.DeleteStarted, time.Now().UnixMilli()
+		case m.EndOffset > tiered.Last:
+			return nil, fmt.Errorf("%w; the leader still has these records, so if the object is gone for good, delete this segment's manifest and restart the leader", damage)
+		}
+	}
+	return all, nil
 }
 
 func (p *Plan) add(id segment.Partition, a rlmm.Adoption, missing []segment.Range) {

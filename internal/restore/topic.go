@@ -86,7 +86,14 @@ func (p *Plan) setLogStart(ctx context.Context, h *hold, to segment.Partition, s
 	if err != nil {
 		return fmt.Errorf("set its log start: %w", err)
 	}
-	return stale
+	if stale != nil {
+		return stale
+	}
+	now := p.site.Admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: admin.LogStart}, to)[0]
+	if now.Offset > start && now.Err == nil {
+		return fmt.Errorf("its log start has risen to offset %d, as it does on a broker with no plugin; end this restore with --cancel, and begin it again", now.Offset)
+	}
+	return now.Err
 }
 
 // checkTopic comes just before each request that names the topic, and not its id.
