@@ -191,3 +191,36 @@ func TestARestoreKeepsAnotherClustersSweeperOffItsSource(t *testing.T) {
 		})
 	}
 }
+
+// Its finish record may be what a lost tail has taken.
+func TestAWholeCopyOfADeletedTopicHasItsGrace(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, func(o *rlmm.Options) { o.DeleteGrace = 24 * time.Hour })
+		must(w, d.upload(d.segment(0, 1)))
+		d.kill()
+		w.log.SetGone(orders.TopicID, true)
+		w.start(1, func(o *rlmm.Options) { o.DeleteGrace = 24 * time.Hour })
+		time.Sleep(23 * time.Hour)
+		if _, err := w.bucket.Open(w.ctx(), d.segment(0, 1).Metadata); err != nil {
+			w.Errorf("within the grace: %v", err)
+		}
+		time.Sleep(2 * time.Hour)
+		w.holds(0)
+	})
+}
+
+// A daemon that did not see the segment has set the log start beyond it.
+func TestAnImportExpiresNoSegmentThatWasOverlooked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, offload)
+		s := d.segment(0, 1)
+		must(w, s.Upload(w.ctx(), w.bucket))
+		s.State = segment.CopyFinished
+		must(w, d.Adopt(w.ctx(), orders, rlmm.Adoption{Segments: []segment.Metadata{s.Metadata}, Whole: true, LogStart: 2}))
+		time.Sleep(time.Hour)
+		w.holds(1)
+		if waiting, err := d.Unexplained(orders); len(waiting) != 1 {
+			w.Errorf("%d deletes wait: %v", len(waiting), err)
+		}
+	})
+}

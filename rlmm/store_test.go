@@ -369,3 +369,20 @@ func TestASilentTopicMakesOnlyTheFirstCallerWait(t *testing.T) {
 		d.expect(0)
 	})
 }
+
+func TestAListingDoesNotVouchForASegmentThatTheMetadataLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		tiered := segment.Range{First: 0, Last: -1}
+		askLeader := func(o *rlmm.Options) {
+			o.Tiered = func(context.Context, segment.Partition) (segment.Range, error) { return tiered, nil }
+		}
+		d := w.start(1, askLeader)
+		d.copy(0, 1)
+		away := d.copy(2, 3)
+		d.kill()
+		tiered.Last = 3
+		w.log.CutTail(2)
+		must(w, w.bucket.Delete(w.ctx(), away.Metadata))
+		w.start(1, askLeader).refuses("has tiered offsets 2 to 3")
+	})
+}

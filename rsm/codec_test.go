@@ -193,3 +193,44 @@ func TestTheGoldenNoteOfALife(t *testing.T) {
 		t.Errorf("wrote %s, and read %+v: %v", store.Objects()[key], got, err)
 	}
 }
+
+// checkGoldenManifest keeps only the manifest of m, and returns what it says.
+func checkGoldenManifest(t *testing.T, dir string, store *fake.Store, m segment.Metadata) rsm.Manifest {
+	written := store.Objects()
+	maps.DeleteFunc(written, func(key string, _ []byte) bool {
+		return !strings.HasPrefix(key, m.ID.Partition.Topic) || !strings.HasSuffix(key, ".rsm-manifest")
+	})
+	if *update {
+		save(t, dir, written)
+	}
+	golden := load(t, dir)
+	if !reflect.DeepEqual(written, golden.Objects()) {
+		t.Errorf("wrote %s", written)
+	}
+	manifest, err := newBucket(t, golden, rsm.Options{}).Describe(t.Context(), m.ID, m.StartOffset)
+	must(t, err)
+	return manifest
+}
+
+func TestTheGoldenOpenTransactions(t *testing.T) {
+	store, to := load(t, "aiven"), sample(t)
+	bucket := newBucket(t, store, rsm.Options{})
+	source, err := bucket.Open(t.Context(), sample(t))
+	must(t, err)
+	to.ID.Partition.Topic, to.EndOffset = "restored", 99
+	open := []segment.Open{{Producer: 5, First: 0}}
+	must(t, bucket.Clone(t.Context(), source, to, rsm.Restored{End: 7_000, Open: &open}))
+	if got := checkGoldenManifest(t, "v1-open-transactions", store, to).Open; got == nil || !reflect.DeepEqual(*got, open) {
+		t.Errorf("read %v", got)
+	}
+}
+
+func TestTheGoldenPreviousEpoch(t *testing.T) {
+	store, s := fake.NewStore(), fake.NewSegment(t, 10, 11)
+	s.Epochs, s.Source.LeaderEpochs = []segment.Epoch{{Epoch: 4, Start: 10}}, []byte("0\n2\n2 0\n4 10\n")
+	must(t, s.Upload(t.Context(), newBucket(t, store, rsm.Options{})))
+	got := checkGoldenManifest(t, "v1-previous-epoch", store, s.Metadata).EpochStarts
+	if !reflect.DeepEqual(got, []segment.EpochStart{{Epoch: 4, Start: 10, Previous: 2}}) {
+		t.Errorf("read %v", got)
+	}
+}

@@ -145,3 +145,37 @@ func TestCheckpoint(t *testing.T) {
 		}
 	}
 }
+
+func TestMissing(t *testing.T) {
+	segments := []segment.Metadata{stored('a', 10, 19, 0, 10), stored('b', 12, 15, 0, 12), stored('c', 30, 39, 0, 30)}
+	for _, c := range []struct {
+		history segment.History
+		asked   segment.Range
+		want    string
+	}{
+		{segment.History{Segments: segments}, segment.Range{First: 0, Last: 44}, "[{0 9} {20 29} {40 44}]"},
+		{segment.History{Segments: segments, LogStart: 25}, segment.Range{First: 0, Last: 27}, "[{25 27}]"},
+		{segment.History{Segments: segments, LogStart: -1}, segment.Range{First: -1, Last: 39}, "[{20 29}]"},
+		{segment.History{Segments: segments, Gaps: []segment.Range{{First: 20, Last: 29}}}, segment.Range{First: 10, Last: 39}, "[]"},
+		{segment.History{LogStart: -1}, segment.Range{First: -1, Last: 39}, "[]"},
+		{segment.History{LogStart: -1}, segment.Range{First: 5, Last: 39}, "[{5 39}]"},
+	} {
+		if got := fmt.Sprint(c.history.Missing(c.asked)); got != c.want {
+			t.Errorf("of %v, %+v misses %s, want %s", c.asked, c.history, got, c.want)
+		}
+	}
+}
+
+func TestCovers(t *testing.T) {
+	h := segment.History{Segments: []segment.Metadata{stored('a', 10, 19, 0, 10), stored('b', 20, 29, 0, 20, 2, 25)}}
+	for want, all := range map[bool][]segment.Metadata{
+		true:  {stored('x', 15, 24, 0, 15), stored('x', 15, 29, 0, 15, 2, 25)},
+		false: {stored('x', 9, 12, 0, 9), stored('x', 15, 25, 0, 15), stored('x', 25, 30, 2, 25)},
+	} {
+		for _, m := range all {
+			if h.Covers(m) != want {
+				t.Errorf("offsets %d to %d of %v: want %t", m.StartOffset, m.EndOffset, m.Epochs, want)
+			}
+		}
+	}
+}

@@ -45,6 +45,7 @@ func TestVerdicts(t *testing.T) {
 		"lost metadata and manifest":            {exists: true, listed: headless, want: unknown},
 		"unknown in a served partition":         {exists: true, summary: served, listed: whole, want: unknown},
 		"the same, named":                       {exists: true, isNamed: true, summary: served, listed: whole, want: named},
+		"overlooked by its claim, and named":    {exists: true, isNamed: true, summary: rlmm.Summary{Served: true, Claimed: now, LogStart: 10}, listed: whole, want: unknown},
 		"left behind":                           {exists: true, summary: served, listed: headless, want: failedCopy},
 		"left behind, with no date":             {exists: true, summary: served, listed: rsm.Listed{Manifest: -1}, want: young},
 		"being restored":                        {exists: true, held: true, listed: rsm.Listed{Manifest: -1, Log: -1, Modified: longAgo}, want: inFlight},
