@@ -2,6 +2,7 @@ package segment
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"os"
 	"sort"
@@ -27,7 +28,7 @@ func WrittenSize(logPath string) (int64, error) {
 	header := make([]byte, BatchHeaderSize)
 	for position < info.Size() {
 		n, err := log.ReadAt(header, position)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return 0, err
 		}
 		batch, err := ParseBatch(header[:n])

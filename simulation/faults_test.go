@@ -442,8 +442,8 @@ func (f *fault) seemDeleted() {
 	f.c.metadata.SetGone(p.id.TopicID, p.topic.gone)
 }
 
-// execute runs a command, which may be killed or frozen, or be given a wrong prefix.
-func (f *fault) execute(c command) error {
+// execute runs a command, which may be killed or frozen, or be given a wrong prefix. The history has its error.
+func (f *fault) execute(c command) {
 	f.begins("see the next line")
 	if f.r.IntN(15) == 0 {
 		c.mistake = otherPrefix
@@ -451,7 +451,7 @@ func (f *fault) execute(c command) error {
 	interrupted := f.r.IntN(2) == 0
 	f.mu.Unlock()
 	defer f.mu.Lock()
-	return c.execute(func(p *process) {
+	_ = c.execute(func(p *process) {
 		if interrupted {
 			f.interrupt(p, f.r.IntN(2) == 0, pick(f.r, 3, 30))
 		}
@@ -465,7 +465,7 @@ func (f *fault) gc() {
 		named = append(named, t)
 	}
 	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named, func(audit.Heap) {})
-	_ = f.execute(c) // The history has the error.
+	f.execute(c)
 	for _, t := range named {
 		if t.gone {
 			t.lowerAll(nothing)
@@ -487,10 +487,10 @@ func (f *fault) restore() {
 		next := pick(f.r, r.command(), r.command(), c.cancelCommand(to))
 		second.Go(func() {
 			time.Sleep(delay)
-			f.locked(func() { _ = again.execute(next) })
+			f.locked(func() { again.execute(next) })
 		})
 	}
-	_ = f.execute(r.command()) // The operator sees to it at the end.
+	f.execute(r.command())
 	f.mu.Unlock()
 	second.Wait()
 	f.mu.Lock()

@@ -122,7 +122,7 @@ func (c *copier) copyAll(ctx context.Context) ([]segment.Metadata, error) {
 			c.copied()
 			continue
 		}
-		if o.part.copied {
+		if o.copied {
 			return nil, cmp.Or(g.Wait(), fmt.Errorf("the earlier copy %s is not whole in the bucket", c.bucket.Name(o.source.Metadata)))
 		}
 		m := o.metadata(c.to)
