@@ -341,7 +341,7 @@ func (w *world) checkGarbage() {
 			// A running cluster with the same id may be the one that has lost its metadata topic, so gc rightly keeps that life's topics.
 			twinRuns := w.clusters[0].id == w.clusters[1].id && strings.HasPrefix(h.Reason, "its cluster")
 			// It also keeps the segments that a daemon did not see when it began to tier their partition anew.
-			overlooked := c.offload && c.lostMetadata && strings.HasPrefix(h.Reason, "unknown to the metadata")
+			overlooked := c.offload && w.misled && strings.HasPrefix(h.Reason, "unknown to the metadata")
 			if twinRuns || overlooked {
 				spared[fmt.Sprintf("%s-%s", h.Topic, h.TopicID)] = true
 			}
@@ -349,9 +349,11 @@ func (w *world) checkGarbage() {
 		_ = gc.execute(nil) // What it leaves is found below.
 		gc.line = "ls"
 		gc.run = func(_ context.Context, s *site.Site) error {
+			summaries, _ := s.Metadata.Summaries() // With none, all shows as garbage.
 			for _, t := range named {
 				for _, p := range t.partitions {
-					inUse[p.noteKey()] = t.gone && w.clusters[0].id == w.clusters[1].id
+					inGrace := c.grace && time.Since(summaries[p.id].Deleted) < time.Hour
+					inUse[p.noteKey()] = inGrace || w.clusters[0].id == w.clusters[1].id
 				}
 				for i := 0; !t.gone && i < len(t.partitions); i++ {
 					copies, _ := s.Metadata.Copies(t.partitions[i].id)

@@ -301,8 +301,10 @@ func (p *partition) step() {
 		if slices.Contains(p.inSync, l) {
 			l.raiseStart(p.leader.start)
 		}
+		if l.broker.up() {
+			l.flush()
+		}
 	}
-	p.leader.flush()
 }
 
 // applyRetention deletes closed segments from the disk. Without the plugin, that raises the log start.

@@ -163,9 +163,9 @@ func (l *localLog) file(base int64, suffix string) string {
 
 const noProducers = "\x00\x01\x48\x67\x4b\xc7\x00\x00\x00\x00"
 
-// flush writes the files that tierd reads. Only a leader's are ever read.
+// flush writes the files that tierd reads. Of a follower it only sees that they exist.
 func (l *localLog) flush() {
-	if l.p.leader != l {
+	if l.p.leader != l && len(l.written) > 0 {
 		return
 	}
 	files := map[string]string{

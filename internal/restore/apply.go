@@ -53,7 +53,12 @@ func (p *Plan) seed(ctx context.Context, h *hold) error {
 	brokers := inTurns(p.site.Cluster.Brokers)
 	h.order = order{Version: orderVersion, Serial: h.order.Serial, Source: p.TopicID}
 	for i, partition := range p.Partitions {
-		h.order.Seeds = append(h.order.Seeds, seed{brokers[i%len(brokers)], partition.Start, partition.End, partition.Next})
+		d := seed{Start: partition.Start, End: partition.End, Next: partition.Next}
+		if p.State == Begun { // The first attempt may wake, and create the topic on these seeds.
+			d = p.order.Seeds[i]
+		}
+		d.Broker = brokers[i%len(brokers)]
+		h.order.Seeds = append(h.order.Seeds, d)
 	}
 	return h.command(ctx, stepSeed)
 }
@@ -71,6 +76,12 @@ func (p *Plan) claim(ctx context.Context, h *hold) (waiting []Partition, err err
 	}
 	if waiting == nil {
 		return nil, nil
+	}
+	// The order must not name a topic that a client has made, as --cancel deletes the one that it names.
+	if h.order.Target != topic.ID {
+		if err := p.checkSeeded(ctx, topic, waiting); err != nil {
+			return nil, err
+		}
 	}
 	h.order.Target = topic.ID
 	if err := h.command(ctx, stepClear); err != nil {

@@ -30,6 +30,9 @@ func Cancel(ctx context.Context, s *site.Site, topic string, apply bool) (steps 
 	if o == nil {
 		return "", fmt.Errorf("no restore to the name %s is under way", topic)
 	}
+	if err := s.Metadata.CheckStore(ctx); err != nil {
+		return "", err
+	}
 	h := &hold{site: s, topic: topic, order: *o}
 	c, err := h.planCancel(ctx)
 	if err != nil {
@@ -108,13 +111,14 @@ func (h *hold) planCancel(ctx context.Context) (c cancellation, err error) {
 }
 
 func (h *hold) checkUnwritten(ctx context.Context, topic admin.Topic) error {
-	_, ends, err := localOffsets(ctx, h.site, topic, len(topic.Partitions))
+	starts, ends, err := localOffsets(ctx, h.site, topic, len(topic.Partitions))
 	for i, end := range ends {
 		var seeded int64
 		if i < len(h.order.Seeds) {
 			seeded = h.order.Seeds[i].Next
 		}
-		if err == nil && end.Offset > seeded {
+		neverWritten := end.Offset == 0 || (end.Offset == seeded && starts[i].Offset == seeded)
+		if err == nil && !neverWritten {
 			return fmt.Errorf("the topic %s may hold records that are not in the source; finish the restore, or delete the topic first", h.topic)
 		}
 	}
