@@ -287,6 +287,9 @@ func (w *world) checkTopic(t *topic) {
 	if missing == nil || w.failed() {
 		return
 	}
+	if t.gone && t.cluster.usedWrongStore { // No daemon is left to say that some of it lies elsewhere.
+		t.cluster.mendStore(false)
+	}
 	err := r.command().execute(nil)
 	time.Sleep(taskInterval)
 	w.locked(func() {

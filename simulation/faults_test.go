@@ -325,6 +325,7 @@ func (f *fault) loseTail() {
 		f.misled = true
 		f.c.disturbRestores()
 		f.c.metadata.CutTailOf(shard, records)
+		f.c.lostMetadata = true
 	}
 	if f.r.IntN(2) == 0 {
 		cut()

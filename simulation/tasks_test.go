@@ -79,6 +79,9 @@ func (t term) findLogStart() bool {
 		start = t.localStart()
 	}
 	for r := t.last.ancestor(min(start, t.end()) - 1); r != nil && r.offset >= t.start; r = r.previous {
+		if t.at(r.offset) != nil { // The listing is true, and begins with a segment that an election has undone. Kafka does not check that.
+			r.lower(restorable)
+		}
 		t.p.denied(r, "was left out of a listing, and the log start has passed it")
 	}
 	t.raiseStart(min(start, t.end()))
