@@ -1,15 +1,12 @@
 package simulation
 
 import (
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/tierd/tierd/internal/audit"
 )
 
 // A fault is one strike of a kind. Its methods are called with the world's lock held, which lasts releases.
@@ -53,6 +50,7 @@ var kinds = []struct {
 	{"gc is run", 4, (*fault).gc},
 	{"import is run", 2, func(f *fault) { f.execute(f.c.importCommand(false)) }},
 	{"restore is run", 5, (*fault).restore},
+	{"a restore stalls while it copies", 2, (*fault).stallRestore},
 }
 
 // strike begins each fault at its time, and returns once all have ended. They come in bursts, so that they overlap.
@@ -133,9 +131,9 @@ func (f *fault) partition() *partition { return pick(f.r, f.c.partitions()...) }
 // interrupt kills or freezes p at one of its next calls. It returns a channel that is closed once that has happened.
 func (f *fault) interrupt(p *process, freezes bool, writes int) (sprung chan struct{}) {
 	sprung = make(chan struct{})
-	t := &trap{calls: 1 + f.r.IntN(writes), onlyWrite: f.r.IntN(3) > 0, after: f.r.IntN(2) == 0}
-	if !t.onlyWrite {
-		t.calls = 1 + f.r.IntN(10*writes)
+	t := &trap{calls: 1 + f.r.IntN(writes), counts: isWrite, after: f.r.IntN(2) == 0}
+	if f.r.IntN(3) == 0 { // Most calls only poll, and a fault at a write is the more telling.
+		t.calls, t.counts = 1+f.r.IntN(10*writes), func(string) bool { return true }
 	}
 	d := f.duration()
 	t.spring = func(call string) {
@@ -441,58 +439,4 @@ func (f *fault) seemDeleted() {
 	f.c.metadata.SetGone(p.id.TopicID, true)
 	f.wait(between(f.r, 10*time.Second, 45*time.Second))
 	f.c.metadata.SetGone(p.id.TopicID, p.topic.gone)
-}
-
-// execute runs a command, which may be killed or frozen, or be given a wrong prefix. The history has its error.
-func (f *fault) execute(c command) {
-	f.begins("see the next line")
-	if f.r.IntN(15) == 0 {
-		c.mistake = otherPrefix
-	}
-	interrupted := f.r.IntN(2) == 0
-	f.mu.Unlock()
-	defer f.mu.Lock()
-	_ = c.execute(func(p *process) {
-		if interrupted {
-			f.interrupt(p, f.r.IntN(2) == 0, pick(f.r, 3, 30))
-		}
-	})
-}
-
-// gc may name any topic, on either cluster. Only one that is gone is given up by that, and not while it is being restored.
-func (f *fault) gc() {
-	var named []*topic
-	if t := pick(f.r, f.topics...); f.r.IntN(4) > 0 {
-		named = append(named, t)
-	}
-	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named, func(audit.Heap) {})
-	f.execute(c)
-	for _, t := range named {
-		if t.gone {
-			t.lowerAll(nothing)
-		}
-	}
-}
-
-// restore may be run twice at once, run again, or cancelled.
-func (f *fault) restore() {
-	source, c := pick(f.r, f.topics...), pick(f.r, f.clusters...)
-	to := fmt.Sprint("copy", len(f.restorations))
-	if c.topics[source.name] == nil && f.r.IntN(2) == 0 {
-		to = source.name
-	}
-	r := c.newRestoration(source, to, f.r.IntN(2) == 0)
-	var second sync.WaitGroup
-	if f.r.IntN(2) == 0 {
-		again, delay := &fault{world: f.world, kind: f.kind, r: rand.New(rand.NewPCG(f.r.Uint64(), 4)), struck: true}, f.duration()/2
-		next := pick(f.r, r.command(), r.command(), c.cancelCommand(to))
-		second.Go(func() {
-			time.Sleep(delay)
-			f.locked(func() { again.execute(next) })
-		})
-	}
-	f.execute(r.command())
-	f.mu.Unlock()
-	second.Wait()
-	f.mu.Lock()
 }

@@ -45,10 +45,10 @@ type process struct {
 
 // A trap springs at one of a process's next calls, before or after that takes effect.
 type trap struct {
-	calls     int
-	onlyWrite bool // Most calls only poll, and a fault at a write is the more telling.
-	after     bool
-	spring    func(call string)
+	calls  int
+	counts func(call string) bool
+	after  bool
+	spring func(call string)
 }
 
 func (c *cluster) newProcess(name string) *process {
@@ -83,7 +83,7 @@ func isWrite(call string) bool {
 func (p *process) pass(call string, after bool) error {
 	p.w.mu.Lock()
 	for _, t := range p.traps {
-		if t.calls > 0 && t.after == after && (!t.onlyWrite || isWrite(call)) {
+		if t.calls > 0 && t.after == after && t.counts(call) {
 			if t.calls--; t.calls == 0 {
 				t.spring(call)
 			}
