@@ -25,20 +25,20 @@ type State struct {
 	Expired, Failed int64
 }
 
-// refusals returns the causes for which tierd waits for an operator.
-func (s State) refusals() map[string]bool {
-	causes := map[string]bool{}
+// refusals has 1 for each cause for which tierd waits for an operator, and 0 for the others.
+func (s State) refusals() map[string]float64 {
+	causes := map[string]float64{"other_store": 0, "other_keys": 0, "leader_epochs": 0, "metadata": 0}
 	if errors.Is(s.StoreError, rlmm.ErrOtherStore) {
-		causes["other_store"] = true
+		causes["other_store"] = 1
 	}
 	if errors.Is(s.StoreError, rlmm.ErrOtherKeys) {
-		causes["other_keys"] = true
+		causes["other_keys"] = 1
 	}
 	for _, p := range s.Report.Partitions {
 		if errors.Is(p.Refusal, leader.ErrShortEpochs) {
-			causes["leader_epochs"] = true
+			causes["leader_epochs"] = 1
 		} else if p.Refusal != nil {
-			causes["metadata"] = true
+			causes["metadata"] = 1
 		}
 	}
 	return causes
@@ -90,22 +90,23 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		set(states, 1, p.Topic, index, string(p.State))
 		bytes[p.Topic], offsets[p.Topic] = bytes[p.Topic]+p.RemoteBytes, offsets[p.Topic]+p.LostOffsets
 	}
+	waiting := map[string]int64{}
 	for topic := range bytes {
+		waiting[topic] = 0
 		set(stored, float64(bytes[topic]), topic)
 		set(lost, float64(offsets[topic]), topic)
 	}
 	for labels, count := range g.metrics.Damaged() {
 		set(damaged, float64(count), labels[:]...)
 	}
-	waiting := map[string]int64{}
 	for _, u := range s.Report.Unexplained {
 		waiting[u.Topic] += u.Bytes
 	}
 	for topic, bytes := range waiting {
 		set(unexplained, float64(bytes), topic)
 	}
-	for cause := range s.refusals() {
-		set(refused, 1, cause)
+	for cause, value := range s.refusals() {
+		set(refused, value, cause)
 	}
 	soonest, isReady := math.Inf(1), 0.0
 	for _, d := range s.Report.Disks {
