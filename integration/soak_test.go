@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/lab"
 	"github.com/tierd/tierd/rlmm"
@@ -27,15 +30,16 @@ var (
 	soakSeed = flag.Uint64("seed", uint64(time.Now().Unix()), "the seed of TestSoak's faults")
 )
 
-// A soak is three brokers under load, while faults strike them and their store.
+// A soak is three brokers under load, while faults strike them and their store, singly and in pairs.
 // The seed fixes the order of the faults, though not what they interrupt.
 type soak struct {
 	*rig
-	t       *testing.T
-	random  *rand.Rand
-	streams []*stream
-	struck  map[string]int
-	spoiled atomic.Int64
+	t        *testing.T
+	random   *rand.Rand
+	streams  []*stream
+	struck   map[string]int
+	overlaps map[string]int // by the names of both faults
+	spoiled  atomic.Int64
 }
 
 func TestSoak(t *testing.T) {
@@ -45,7 +49,7 @@ func TestSoak(t *testing.T) {
 	defer func() {
 		t.Logf("to repeat these faults: make soak MODE=%s SOAK=%s SEED=%d", *soakMode, *soakFor, *soakSeed)
 	}()
-	s := &soak{t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
+	s := &soak{t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}, overlaps: map[string]int{}}
 	offload, known := map[string]string{"plugin": "", "offload": program()}[*soakMode]
 	if !known {
 		t.Fatalf("the mode %q is unknown; use plugin or offload", *soakMode)
@@ -77,6 +81,7 @@ func TestSoak(t *testing.T) {
 	s.spoil(t, s.badStore())
 	for end := time.Now().Add(*soakFor); time.Now().Before(end) && !t.Failed(); time.Sleep(time.Duration(1+s.random.IntN(6)) * time.Second) {
 		s.strike()
+		s.heal()
 	}
 	s.proxy.SetFault(nil)
 	stop()
@@ -87,7 +92,8 @@ func TestSoak(t *testing.T) {
 		t.Logf("%s: %d records acknowledged and read back, %d aborted and unseen, %d old records checked under faults, %d segments in the bucket",
 			st.topic, st.count(acknowledged), st.count(aborted), st.checked, s.awaitNoGarbage(t, st.prefix))
 	}
-	t.Logf("faults: %v; %d of %d store requests spoiled", s.struck, s.spoiled.Load(), len(s.proxy.Requests(func(lab.Request) bool { return true })))
+	s.report()
+	s.endsSound(t)
 	for _, b := range s.Brokers {
 		if crashes := grep(b.Log(), "(^|tierd: )(panic|fatal error)|has lost records|records were lost"); len(crashes) > 0 {
 			t.Errorf("broker %d: %s", b.ID, strings.Join(crashes, "\n"))
@@ -110,48 +116,185 @@ func (s *soak) badStore() lab.Fault {
 	}
 }
 
-// strike applies one fault, and waits until the cluster is whole again: Kafka
-// itself promises nothing once two of three replicas are gone.
+// A soakFault is in force from its begin until what that returns is called.
+type soakFault struct {
+	name  string
+	span  faultSpan
+	begin func(*lab.Broker) (end func())
+}
+
+// A faultSpan says how long a fault is in force.
+type faultSpan int
+
+const (
+	momentary faultSpan = iota // The cluster begins to heal by itself at once.
+	brief                      // The soak ends it at once, unless another is to overlap it.
+	lasting                    // The soak ends it after a pause.
+)
+
+const storeDown, diskWiped = "store down", "disk wiped"
+
+func (s *soak) faults() []soakFault {
+	t := s.t
+	restart := func(b *lab.Broker) func() {
+		return func() { check(t, b.Start(t.Context())) }
+	}
+	nothing := func() {}
+	return []soakFault{
+		{"broker killed", brief, func(b *lab.Broker) func() {
+			b.Kill()
+			return restart(b)
+		}},
+		{"broker frozen", lasting, func(b *lab.Broker) func() { return freezeAll(b.PID(), signalDaemon(t, b, 0)) }},
+		{"daemon killed", momentary, func(b *lab.Broker) func() {
+			signalDaemon(t, b, syscall.SIGKILL)
+			return nothing
+		}},
+		{"daemon frozen", lasting, func(b *lab.Broker) func() { return freezeAll(signalDaemon(t, b, 0)) }},
+		{"leader moved", momentary, func(b *lab.Broker) func() {
+			s.moveLeader(s.streams[s.random.IntN(len(s.streams))].topic, b)
+			return nothing
+		}},
+		{diskWiped, brief, func(b *lab.Broker) func() {
+			s.crash(t, b)
+			check(t, os.RemoveAll(b.LogDir()))
+			check(t, os.RemoveAll(b.CacheDir()))
+			return restart(b)
+		}},
+		{storeDown, lasting, func(*lab.Broker) func() {
+			s.proxy.SetFault(lab.Refuse)
+			return func() { s.proxy.SetFault(s.badStore()) }
+		}},
+		{"metadata leaders moved", momentary, func(b *lab.Broker) func() {
+			s.insist(b, func(ctx context.Context, r *rig) error {
+				_, err := r.admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, nil)
+				return err
+			})
+			return nothing
+		}},
+	}
+}
+
+func freezeAll(pids ...int) (thaw func()) {
+	send := func(signal syscall.Signal) {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, signal) // The shim may have replaced a frozen daemon.
+		}
+	}
+	send(syscall.SIGSTOP)
+	return func() { send(syscall.SIGCONT) }
+}
+
+// insist gives each attempt little time and a new client. A client keeps asking the
+// broker that it takes for the controller, though that is frozen.
+func (s *soak) insist(b *lab.Broker, attempt func(context.Context, *rig) error) {
+	eventually(s.t, func(ctx context.Context) error {
+		client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr))
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		return attempt(ctx, &rig{admin: kadm.NewClient(client)})
+	})
+}
+
+// moveLeader does not wait for the other replicas, one of which may be down.
+func (s *soak) moveLeader(topic string, b *lab.Broker) {
+	replicas := []int32{b.ID, b.ID%3 + 1, (b.ID+1)%3 + 1}
+	s.insist(b, func(ctx context.Context, r *rig) error {
+		answers, err := r.admin.AlterPartitionAssignments(ctx, kadm.AlterPartitionAssignmentsReq{topic: {0: replicas}})
+		return errors.Join(err, answers.Error())
+	})
+	s.insist(b, func(ctx context.Context, r *rig) error { return r.elect(ctx, kadm.ElectPreferredReplica, topic, b.ID) })
+}
+
+// draw returns one fault or, half of the time, two. The first of two stays in force until the soak ends it.
+func (s *soak) draw() []soakFault {
+	pick := func(unfit func(soakFault) bool) soakFault {
+		fit := slices.DeleteFunc(s.faults(), unfit)
+		return fit[s.random.IntN(len(fit))]
+	}
+	if s.random.IntN(2) == 0 {
+		return []soakFault{pick(func(soakFault) bool { return false })}
+	}
+	first := pick(func(f soakFault) bool { return f.span == momentary })
+	// There is one store, and Kafka itself promises nothing once two of three disks are gone.
+	onlyOnce := first.name == storeDown || first.name == diskWiped
+	second := pick(func(f soakFault) bool { return onlyOnce && f.name == first.name })
+	return []soakFault{first, second}
+}
+
+// strike applies one fault, or two that overlap. They hit different brokers, and end in either order.
 func (s *soak) strike() {
-	t, b, pause := s.t, s.Brokers[s.random.IntN(3)], time.Duration(2+s.random.IntN(18))*time.Second
-	topic := s.streams[s.random.IntN(len(s.streams))].topic
-	freeze := func(pids ...int) {
-		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
-			for _, pid := range pids {
-				_ = syscall.Kill(pid, signal) // the shim may have replaced a frozen daemon
+	faults, targets := s.draw(), s.random.Perm(len(s.Brokers))
+	for _, st := range s.streams {
+		st.limitStarts()
+	}
+	var ends []func()
+	defer func() { // A test that fails must leave no process frozen.
+		for _, end := range ends {
+			end()
+		}
+	}()
+	for i, f := range faults {
+		b := s.Brokers[targets[i]]
+		var pause time.Duration
+		if f.span == lasting || len(faults) > 1 {
+			pause = time.Duration(2+s.random.IntN(18/len(faults))) * time.Second
+		}
+		fmt.Printf("%s %s%s (broker %d, %s)\n", time.Now().Format(time.TimeOnly), strings.Repeat("  meanwhile ", i), f.name, b.ID, pause)
+		ends = append(ends, f.begin(b))
+		s.struck[f.name]++
+		time.Sleep(pause)
+	}
+	if len(faults) > 1 {
+		s.overlaps[faults[0].name+" + "+faults[1].name]++
+	}
+	s.random.Shuffle(len(ends), func(i, j int) { ends[i], ends[j] = ends[j], ends[i] })
+}
+
+// heal waits until the cluster is whole again, so that no third fault adds to two.
+// It asks every broker, as one that has just woken still tells what was true before.
+func (s *soak) heal() {
+	start := time.Now()
+	eventually(s.t, func(ctx context.Context) error {
+		for _, b := range s.Brokers {
+			if err := s.seesAllInSync(ctx, b); err != nil {
+				return fmt.Errorf("broker %d: %w", b.ID, err)
 			}
-			if signal == syscall.SIGSTOP {
-				time.Sleep(pause)
+		}
+		return nil
+	})
+	fmt.Printf("%s   whole again after %s\n", time.Now().Format(time.TimeOnly), time.Since(start).Round(time.Second))
+}
+
+func (s *soak) seesAllInSync(ctx context.Context, b *lab.Broker) error {
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, s.client.Broker(int(b.ID)))
+	if err != nil {
+		return err
+	}
+	for _, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			if len(p.ISR) < len(s.Brokers) {
+				return fmt.Errorf("%s-%d has only %v in sync", *topic.Topic, p.Partition, p.ISR)
 			}
 		}
 	}
-	faults := []struct {
-		name  string
-		apply func()
-	}{
-		{"broker killed", func() { b.Kill(); check(t, b.Start(t.Context())) }},
-		{"broker frozen", func() { freeze(b.PID(), signalDaemon(t, b, 0)) }},
-		{"daemon killed", func() { signalDaemon(t, b, syscall.SIGKILL) }},
-		{"daemon frozen", func() { freeze(signalDaemon(t, b, 0)) }},
-		{"leader moved", func() { s.assign(t, topic, b.ID, b.ID%3+1, (b.ID+1)%3+1) }},
-		{"disk wiped", func() {
-			s.crash(t, b)
-			check(t, errors.Join(os.RemoveAll(b.LogDir()), os.RemoveAll(b.CacheDir()), b.Start(t.Context())))
-		}},
-		{"store down", func() { s.proxy.SetFault(lab.Refuse); time.Sleep(pause); s.proxy.SetFault(s.badStore()) }},
-		{"metadata leaders moved", func() { _, _ = s.admin.ElectLeaders(bounded(t), kadm.ElectPreferredReplica, nil) }},
+	return nil
+}
+
+func (s *soak) report() {
+	var faults, pairs int
+	for _, n := range s.struck {
+		faults += n
 	}
-	fault := faults[s.random.IntN(len(faults))]
-	fmt.Printf("%s %s (broker %d, %s)\n", time.Now().Format(time.TimeOnly), fault.name, b.ID, pause)
-	s.struck[fault.name]++
-	fault.apply()
-	eventually(t, func(ctx context.Context) error {
-		topics, err := s.admin.ListTopicsWithInternal(ctx)
-		topics.EachPartition(func(p kadm.PartitionDetail) {
-			if len(p.ISR) < 3 {
-				err = fmt.Errorf("%s-%d has only %v in sync", p.Topic, p.Partition, p.ISR)
-			}
-		})
-		return err
-	})
+	for _, n := range s.overlaps {
+		pairs += n
+	}
+	requests := s.proxy.Requests(func(lab.Request) bool { return true })
+	s.t.Logf("%d faults: %v", faults, s.struck)
+	s.t.Logf("%d of them overlapped, in %d pairs: %v", 2*pairs, pairs, s.overlaps)
+	s.t.Logf("%d of %d store requests spoiled", s.spoiled.Load(), len(requests))
 }

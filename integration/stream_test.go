@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,7 +39,8 @@ type stream struct {
 	topic, prefix string
 	settings      lab.Settings
 	transactional bool
-	checked       int // by keepReading
+	checked       int                 // by keepReading
+	lastStart     atomic.Pointer[int] // the last record at which keepReading may begin, if there is a limit
 
 	mu   sync.Mutex
 	sent []sent // by number
@@ -149,10 +152,18 @@ func (s *stream) acknowledgedUpTo(n int) int {
 	return n
 }
 
+// limitStarts keeps reads from beginning after what is acknowledged now. A leader that wakes from
+// a freeze does not yet know that it was replaced, and Kafka tells a new client that later offsets are out of range.
+func (s *stream) limitStarts() { s.lastStart.Store(new(s.acknowledgedUpTo(math.MaxInt))) }
+
 // keepReading checks random stretches of the past. A read may fail, but it may not be wrong.
 func (s *stream) keepReading(load context.Context, t *testing.T, r *rig, random *rand.Rand) {
 	for ; load.Err() == nil; time.Sleep(2 * time.Second) {
-		first := s.acknowledgedUpTo(random.IntN(s.acknowledgedUpTo(1<<30) + 2))
+		last := s.acknowledgedUpTo(math.MaxInt)
+		if limit := s.lastStart.Load(); limit != nil {
+			last = *limit
+		}
+		first := s.acknowledgedUpTo(random.IntN(max(last, 0) + 1))
 		if first < 0 {
 			continue
 		}
@@ -166,17 +177,18 @@ func (s *stream) keepReading(load context.Context, t *testing.T, r *rig, random 
 	}
 }
 
+// readAll checks all that has been acknowledged so far. The producer may still be running.
 func (s *stream) readAll(t *testing.T, r *rig) {
-	first := 0
-	for first < len(s.sent) && s.sent[first].outcome != acknowledged {
-		first++
-	}
-	if first == len(s.sent) {
+	s.mu.Lock()
+	first := slices.IndexFunc(s.sent, func(record sent) bool { return record.outcome == acknowledged })
+	count := len(s.sent)
+	s.mu.Unlock()
+	if first < 0 {
 		t.Fatalf("%s: nothing was acknowledged", s.topic)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience+*soakFor/4)
 	defer cancel()
-	if _, err := s.read(ctx, r, first, s.acknowledgedUpTo(len(s.sent))); err != nil {
+	if _, err := s.read(ctx, r, first, s.acknowledgedUpTo(count)); err != nil {
 		t.Fatalf("%s: %v", s.topic, err)
 	}
 }
