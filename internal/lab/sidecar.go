@@ -11,16 +11,19 @@ import (
 // A Sidecar is `tierd offload` beside a broker. Once started, it is started
 // again whenever it exits, as by an init system. It shares the broker's log.
 type Sidecar struct {
-	program, dir string
-	process      atomic.Pointer[Process]
-	stop         chan struct{} // nil while it is stopped
-	running      sync.WaitGroup
+	// Program may be changed while it is stopped.
+	Program string
+
+	dir     string
+	process atomic.Pointer[Process]
+	stop    chan struct{} // nil while it is stopped
+	running sync.WaitGroup
 }
 
 // addSidecar gives b a second listener, behind a gateway.
 func (b *Broker) addSidecar(program string) {
 	upstream := address(FreePort())
-	b.Addr, b.Sidecar = address(FreePort()), &Sidecar{program: program, dir: b.Dir}
+	b.Addr, b.Sidecar = address(FreePort()), &Sidecar{Program: program, dir: b.Dir}
 	b.Settings["listeners"] += ",CLIENT://" + upstream
 	b.Settings["listener.security.protocol.map"] += ",CLIENT:PLAINTEXT"
 	b.Settings["advertised.listeners"] = "INTERNAL://" + b.Direct + ",CLIENT://" + b.Addr
@@ -36,7 +39,7 @@ func (s *Sidecar) Start() {
 	s.stop = stop
 	s.running.Go(func() {
 		for {
-			if p, err := Start(filepath.Join(s.dir, "broker.log"), nil, s.program, "offload", "--config", filepath.Join(s.dir, "server.properties")); err == nil {
+			if p, err := Start(filepath.Join(s.dir, "broker.log"), nil, s.Program, "offload", "--config", filepath.Join(s.dir, "server.properties")); err == nil {
 				s.process.Store(p)
 				select {
 				case <-p.Exited():
