@@ -78,8 +78,60 @@ groups:
           command: tierd status
           runbook: docs/operating.md#tierdrecordslost
 
+      # Two brokers with different stores may take turns at being refused, so these look back two minutes.
+      - alert: TierdOtherStore
+        expr: max_over_time(tierd_refused{cause="other_store"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: tierd on {{ $labels.instance }} refuses its store, which is not the one that holds the cluster's segments.
+          description: Give every broker the same bucket and key.prefix, and finish any copy of the bucket. If the missing segments are gone for good, run tierd bind.
+          command: tierd doctor
+          runbook: docs/operating.md#tierdotherstore
+
+      - alert: TierdOtherKeys
+        expr: max_over_time(tierd_refused{cause="other_keys"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: The key pairs of {{ $labels.instance }} do not open the cluster's newest segment.
+          description: Give this broker the encryption.key.pairs of the others. If that pair is lost for good, run tierd bind.
+          command: tierd doctor
+          runbook: docs/operating.md#tierdotherkeys
+
+      - alert: TierdLeaderLacksEpochs
+        expr: max_over_time(tierd_refused{cause="leader_epochs"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: A leader on {{ $labels.instance }} lacks the leader epochs of stored records, and would delete them.
+          description: Move the leadership of the partition that tierd status names to another replica.
+          command: tierd status
+          runbook: docs/operating.md#tierdleaderlacksepochs
+
+      - alert: TierdMetadataRefused
+        expr: max_over_time(tierd_refused{cause="metadata"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: tierd on {{ $labels.instance }} refuses a partition, as the metadata does not account for what was tiered.
+          description: If the metadata has lost records, run tierd import --from-bucket. If the mode or the metadata manager was changed, go back.
+          command: tierd status
+          runbook: docs/operating.md#tierdmetadatarefused
+
+      # Every broker reports the whole cluster's, so a sum would count them several times.
+      - alert: TierdUnexplainedDeletes
+        expr: max by (job, topic) (tierd_unexplained_delete_bytes) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: Kafka has deleted records of {{ $labels.topic }} that its retention does not explain. They stay in the bucket only for delete.unexplained.grace.ms.
+          description: If nobody meant that, run tierd restore {{ $labels.topic }} --include-expired --to NEW. To free them now, run tierd gc --end-grace {{ $labels.topic }}.
+          command: tierd status
+          runbook: docs/operating.md#tierdunexplaineddeletes
+
+      # A refusal has an alert of its own, which names the cause.
       - alert: TierdNotReady
-        expr: tierd_ready == 0
+        expr: tierd_ready == 0 unless ignoring (cause) tierd_refused == 1
         for: 10m
         labels: { severity: page }
         annotations:

@@ -186,10 +186,95 @@ tests:
               command: tierd status
               runbook: docs/operating.md#tierdrecordslost
 
+  - name: each refusal pages once, with its own cause
+    interval: 1m
+    input_series:
+      - { series: 'tierd_refused{instance="a",cause="other_store"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="b",cause="other_keys"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="c",cause="leader_epochs"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="d",cause="metadata"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="a",cause="metadata"}', values: 0+0x20 }
+      - { series: 'tierd_ready{instance="a"}', values: 0+0x20 }
+    alert_rule_test:
+      - { alertname: TierdOtherStore, eval_time: 4m }
+      - { alertname: TierdNotReady, eval_time: 15m }
+      - alertname: TierdOtherStore
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: a, cause: other_store }
+            exp_annotations:
+              summary: tierd on a refuses its store, which is not the one that holds the cluster's segments.
+              description: Give every broker the same bucket and key.prefix, and finish any copy of the bucket. If the missing segments are gone for good, run tierd bind.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdotherstore
+      - alertname: TierdOtherKeys
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: b, cause: other_keys }
+            exp_annotations:
+              summary: The key pairs of b do not open the cluster's newest segment.
+              description: Give this broker the encryption.key.pairs of the others. If that pair is lost for good, run tierd bind.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdotherkeys
+      - alertname: TierdLeaderLacksEpochs
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: c, cause: leader_epochs }
+            exp_annotations:
+              summary: A leader on c lacks the leader epochs of stored records, and would delete them.
+              description: Move the leadership of the partition that tierd status names to another replica.
+              command: tierd status
+              runbook: docs/operating.md#tierdleaderlacksepochs
+      - alertname: TierdMetadataRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: d, cause: metadata }
+            exp_annotations:
+              summary: tierd on d refuses a partition, as the metadata does not account for what was tiered.
+              description: If the metadata has lost records, run tierd import --from-bucket. If the mode or the metadata manager was changed, go back.
+              command: tierd status
+              runbook: docs/operating.md#tierdmetadatarefused
+
+  - name: a store that is refused every other minute pages, and one that is refused once does not
+    interval: 1m
+    input_series:
+      - { series: 'tierd_refused{instance="a",cause="other_store"}', values: 1 0 1 0 1 0 1 0 }
+      - { series: 'tierd_refused{instance="b",cause="other_store"}', values: 1 0 0 0 0 0 0 0 }
+    alert_rule_test:
+      - alertname: TierdOtherStore
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: a, cause: other_store }
+            exp_annotations:
+              summary: tierd on a refuses its store, which is not the one that holds the cluster's segments.
+              description: Give every broker the same bucket and key.prefix, and finish any copy of the bucket. If the missing segments are gone for good, run tierd bind.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdotherstore
+
+  - name: deletes that wait are one ticket for all brokers, until they are gone
+    interval: 1m
+    input_series:
+      - { series: 'tierd_unexplained_delete_bytes{job="tierd",instance="a",topic="orders"}', values: 0 900 900 0 }
+      - { series: 'tierd_unexplained_delete_bytes{job="tierd",instance="b",topic="orders"}', values: _ 900 900 stale }
+      - { series: 'tierd_unexplained_delete_bytes{job="tierd",instance="a",topic="audit"}', values: 0 0 0 0 }
+    alert_rule_test:
+      - { alertname: TierdUnexplainedDeletes, eval_time: 0m }
+      - alertname: TierdUnexplainedDeletes
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: tierd, topic: orders }
+            exp_annotations:
+              summary: Kafka has deleted records of orders that its retention does not explain. They stay in the bucket only for delete.unexplained.grace.ms.
+              description: If nobody meant that, run tierd restore orders --include-expired --to NEW. To free them now, run tierd gc --end-grace orders.
+              command: tierd status
+              runbook: docs/operating.md#tierdunexplaineddeletes
+      - { alertname: TierdUnexplainedDeletes, eval_time: 3m }
+
   - name: a short start is no alert
     interval: 1m
     input_series:
       - { series: 'tierd_ready{instance="a"}', values: 0+0x20 }
+      - { series: 'tierd_refused{instance="a",cause="metadata"}', values: 0+0x20 }
       - { series: 'tierd_ready{instance="b"}', values: 0+0x5 1+0x15 }
     alert_rule_test:
       - { alertname: TierdNotReady, eval_time: 5m }

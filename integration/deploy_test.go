@@ -26,6 +26,8 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/tierd/tierd/internal/lab"
+	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/rsm/s3store"
 )
 
 func deployFile(name string) string { return filepath.Join(lab.Root(), "deploy", name) }
@@ -256,6 +258,39 @@ func TestDeployPolicy(t *testing.T) {
 		if denied(strings.NewReplacer(action+", ", "", ", "+action, "").Replace(policy)) == nil {
 			t.Errorf("nothing needs %s", action)
 		}
+	}
+}
+
+// With a key.prefix, the docs narrow the policy to it. The objects that bind the store must lie within.
+func TestDeployPolicyAllowsLifeObjects(t *testing.T) {
+	t.Parallel()
+	const prefix, name = "cluster-a/", "v1/life/marker.1"
+	b, ctx := newBucket(t, lab.MinIO), bounded(t)
+	keys := keysUnder(t, b, strings.Replace(shippedPolicy(t, b), "/*", "/"+prefix+"*", 1))
+	store := openStore(t, b, s3store.Options{
+		Endpoint: b.Endpoint, AccessKeyID: keys.AccessKeyID, SecretAccessKey: keys.SecretAccessKey, SessionToken: keys.SessionToken,
+	})
+	open := func(prefix string) *rsm.Bucket {
+		bucket, err := rsm.New(store, rsm.Options{Prefix: prefix})
+		check(t, err)
+		return bucket
+	}
+	bucket := open(prefix)
+	wantListed := func(want ...string) {
+		t.Helper()
+		names, err := bucket.LifeObjects(ctx, "")
+		check(t, err)
+		if !slices.Equal(names, want) {
+			t.Errorf("the store lists %q, want %q", names, want)
+		}
+	}
+	check(t, bucket.Probe(ctx, "policy"))
+	check(t, bucket.PutLifeObject(ctx, name))
+	wantListed(name)
+	check(t, bucket.DeleteLifeObjects(ctx, name))
+	wantListed()
+	if open("cluster-b/").PutLifeObject(ctx, name) == nil {
+		t.Error("the policy allows a write under another prefix")
 	}
 }
 
