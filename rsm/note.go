@@ -31,6 +31,8 @@ type Note struct {
 	Life segment.UUID `json:"life,omitzero"`
 	// EpochStarts are those of the leader's log.
 	EpochStarts []segment.EpochStart `json:"epochStarts,omitempty"`
+	// LatestEpoch is set if the leader knows only one, as when its log start has just passed an election.
+	LatestEpoch *int32 `json:"latestEpoch,omitempty"`
 }
 
 type noteJSON struct {

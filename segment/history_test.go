@@ -179,3 +179,11 @@ func TestCovers(t *testing.T) {
 		}
 	}
 }
+
+// The log start has passed an unclean election, and nothing of the new leader's is stored yet.
+func TestALeadersOnlyEpochUndoesTheOlderOnes(t *testing.T) {
+	h := segment.History{Segments: []segment.Metadata{stored('a', 0, 19, 0, 0)}, LogStart: -1, Latest: &segment.Epoch{Epoch: 3, Start: 12}}
+	if got := show(h.Log(h.Tip())); got != "0-11:a" {
+		t.Errorf("the log is %s", got)
+	}
+}

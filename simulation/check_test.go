@@ -317,9 +317,9 @@ func (w *world) checkTopic(t *topic) {
 	})
 }
 
-// checkNothingUndone is for the restore of a topic that runs, whose notes are current. A leader with an empty log has no epochs to note.
+// checkNothingUndone is for the restore of a topic that runs, whose notes are current.
 func (p *partition) checkNothingUndone(copies []*record) {
-	if p.topic.gone || p.leader.start == p.leader.end() {
+	if p.topic.gone {
 		return
 	}
 	log := p.last.lineage()

@@ -44,6 +44,9 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 				out.say("Neither the leader nor the bucket has offsets %d to %d of %s-%d. Only --allow-gaps imports that partition.", missing.First, missing.Last, p.Topic, p.Index)
 			}
 		}
+		for _, why := range plan.Unchecked {
+			out.say("Left out: %s", why)
+		}
 		if plan.Left > 0 {
 			out.say("Left out: %s of topics that no longer exist. `tierd gc` lists them.", human.Count(plan.Left, "segment"))
 		}

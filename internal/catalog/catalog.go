@@ -49,6 +49,9 @@ func (p Partition) History() segment.History {
 		return segment.History{LogStart: -1}
 	}
 	h := segment.History{LogStart: p.Note.LogStart, EpochStarts: slices.Clone(p.Note.EpochStarts)}
+	if p.Note.LatestEpoch != nil {
+		h.Latest = &segment.Epoch{Epoch: *p.Note.LatestEpoch, Start: p.Note.LogStart}
+	}
 	for _, gap := range p.Note.Gaps {
 		h.Gaps = append(h.Gaps, segment.Range{First: gap[0], Last: gap[1]})
 	}

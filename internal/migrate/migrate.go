@@ -35,6 +35,8 @@ type Plan struct {
 	Partitions []Partition `json:"partitions"`
 	// Left counts the segments of topics that no longer exist. They are for `tierd gc`.
 	Left int `json:"segmentsOfDeletedTopics"`
+	// Unchecked says why partitions could not be compared with their leaders. They are left out.
+	Unchecked []string `json:"unchecked,omitempty"`
 
 	site      *site.Site
 	allowGaps bool
@@ -151,8 +153,9 @@ func (p *Plan) readBucket(ctx context.Context, wanted func(segment.Partition) bo
 
 func (p *Plan) readPartition(ctx context.Context, partition catalog.Partition, recorded rlmm.Summary) error {
 	tiered, err := p.site.Tiered(ctx, partition.Partition)
-	if err != nil {
-		return err
+	if err != nil { // One partition with no leader must not hold up the others.
+		p.Unchecked = append(p.Unchecked, err.Error())
+		return nil
 	}
 	stored, err := catalog.Load(ctx, p.site.Bucket, partition, nil)
 	if err != nil {
@@ -214,6 +217,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 	if incomplete != nil {
 		return fmt.Errorf("did not import %s with missing offsets, such as %s. Check the bucket and key.prefix, and run this again; if they have expired or are lost for good, add --allow-gaps",
 			human.Count(len(incomplete), "partition"), incomplete[0].id)
+	}
+	if p.Unchecked != nil {
+		return fmt.Errorf("did not import %s that could not be checked; run this again once they have leaders", human.Count(len(p.Unchecked), "partition"))
 	}
 	return p.site.Metadata.EndImport(ctx)
 }

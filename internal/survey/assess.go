@@ -151,6 +151,10 @@ func (f *facts) note() *rsm.Note {
 		ClusterID: f.cluster, Partitions: int32(len(f.topic.Partitions)), Settings: f.settings.Own(), LogStart: f.start,
 		Replicas: int16(len(f.topic.Partitions[f.summary.Partition.Index].Replicas)),
 	}
+	// An offload daemon has recorded how that epoch began.
+	if !f.Offload && len(f.epochs) == 1 && f.epochs[0].Start == f.start {
+		n.LatestEpoch = &f.epochs[0].Epoch
+	}
 	if f.Offload {
 		n.LogStart = max(f.summary.LogStart, 0)
 		// A trim has cut the older epochs from the broker's checkpoint.
