@@ -103,7 +103,7 @@ func (m *Manager) mayAbandon(ctx context.Context, st standing) (bool, error) {
 	if (st.deleted && m.opts.DeleteGrace == 0) || st.needless {
 		return true, nil
 	}
-	if st.unclaimed {
+	if st.unclaimed || st.doubtful {
 		return false, nil
 	}
 	_, hasManifest, err := m.opts.Bucket.Has(ctx, st.metadata)

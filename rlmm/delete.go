@@ -116,7 +116,7 @@ func (m *Manager) deleteBatch(ctx context.Context, id segment.Partition, retenti
 		if m.opts.Bucket == nil || u.State != segment.DeleteStarted || e == nil || !p.visible(e) {
 			return false
 		}
-		return !e.open() || e.starter != m.opts.BrokerID
+		return !e.open() || e.doubtful || e.starter != m.opts.BrokerID
 	}
 	var judged bool
 	_, err = m.query(ctx, id, false, func(p *partition) {

@@ -26,6 +26,8 @@ type entry struct {
 	abandoned bool
 	// unexplained is set while there is a record of unexplainedKind.
 	unexplained bool
+	// doubtful is set if it was open when its partition was claimed anew. The loss that called for that may have taken its finish record.
+	doubtful bool
 }
 
 func (e *entry) has(k kind) bool { return e.records&(1<<k) != 0 }

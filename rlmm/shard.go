@@ -248,6 +248,9 @@ func (s *shard) applyEvent(e event) {
 		p.applyMark(e)
 	case claimKind:
 		p.claim = unlessTombstone(e)
+		for pending := range p.pending {
+			pending.doubtful = pending.doubtful || pending.open()
+		}
 	case deletionKind:
 		p.deletion = unlessTombstone(e)
 	default:

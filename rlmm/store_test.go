@@ -386,3 +386,20 @@ func TestAListingDoesNotVouchForASegmentThatTheMetadataLost(t *testing.T) {
 		w.start(1, askLeader).refuses("has tiered offsets 2 to 3")
 	})
 }
+
+func TestACopyWhoseFinishWasLostOutlastsAListingThatMissesIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		d.copy(0, 1)
+		s := d.copy(2, 3)
+		manifest := w.bucket.Name(s.Metadata) + ".rsm-manifest"
+		away := w.store.Objects()[manifest]
+		must(w, w.store.Delete(w.ctx(), []string{manifest}))
+		w.log.CutTail(1)
+		time.Sleep(time.Minute)
+		d.expect(0, 2)
+		time.Sleep(3 * time.Hour)
+		w.store.Set(manifest, away)
+		w.holds(2)
+	})
+}

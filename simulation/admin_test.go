@@ -204,6 +204,9 @@ func (a adminClient) CreateTopic(ctx context.Context, name string, brokers []int
 		if c.topics[name] != nil {
 			return kerr.TopicAlreadyExists
 		}
+		if len(brokers) == 0 {
+			return kerr.InvalidPartitions
+		}
 		var assignment [][]*broker
 		for _, b := range brokers {
 			assignment = append(assignment, []*broker{c.brokers[b-1]})
