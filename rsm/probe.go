@@ -52,8 +52,8 @@ func (b *Bucket) Probe(ctx context.Context, name string) error {
 	return nil
 }
 
-// errUnlisted matters because an empty listing is taken for an empty store.
-var errUnlisted = errors.New("the store took the object, and does not list it; " +
+// ErrUnlisted means that a probe's object was not in a listing. That matters because an empty listing is taken for an empty store.
+var ErrUnlisted = errors.New("the store took the object, and does not list it; " +
 	`use a key.prefix with no leading "/" and no "//", on a store whose listings show each write at once`)
 
 func (b *Bucket) checkListed(ctx context.Context, key string) error {
@@ -65,5 +65,5 @@ func (b *Bucket) checkListed(ctx context.Context, key string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("list %s: %w", b.shown(key), errUnlisted)
+	return fmt.Errorf("list %s: %w", b.shown(key), ErrUnlisted)
 }

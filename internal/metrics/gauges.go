@@ -11,6 +11,7 @@ import (
 	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 )
 
 // A State is how the daemon is doing at one moment.
@@ -33,6 +34,9 @@ func (s State) refusals() map[string]float64 {
 	}
 	if errors.Is(s.StoreError, rlmm.ErrOtherKeys) {
 		causes["other_keys"] = 1
+	}
+	if errors.Is(s.StoreError, rsm.ErrUnlisted) {
+		causes["unlisted"] = true
 	}
 	for _, p := range s.Report.Partitions {
 		if errors.Is(p.Refusal, leader.ErrShortEpochs) {
