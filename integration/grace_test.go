@@ -1,0 +1,127 @@
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	"github.com/tierd/tierd/internal/lab"
+)
+
+// awaitWaitingDelete waits until status tells of the delete of a topic's offsets before end. It returns a pattern for the words.
+func (r *rig) awaitWaitingDelete(t *testing.T, topic string, end int64, intact func()) (words string) {
+	t.Helper()
+	words = fmt.Sprintf("%s-0: Kafka has deleted offsets 0-%d, which its retention does not explain.*"+
+		"tierd restore %[1]s --include-expired.*tierd gc --end-grace %[1]s --apply", topic, end-1)
+	eventually(t, func(context.Context) error {
+		stdout, stderr, _ := attempt(t, r.broker.File(), "status")
+		intact()
+		if len(grep(stdout, words)) == 0 {
+			return fmt.Errorf("status tells of no delete before offset %d:\n%s%s", end, stdout, stderr)
+		}
+		return nil
+	})
+	return words
+}
+
+// awaitSweep returns once the daemons have removed the segments of a topic that expires now.
+func (r *rig) awaitSweep(t *testing.T, topic string) {
+	t.Helper()
+	prefix := r.tier(t, topic, 2_000)
+	r.alter(t, topic, lab.Settings{"retention.ms": "1"})
+	r.awaitEmpty(t, prefix)
+}
+
+func (r *rig) deleteRecordsWaitsForItsGrace(t *testing.T) {
+	const topic, records = "pruned", 6_000
+	prefix := r.tier(t, topic, records)
+	objects := r.objects(t, prefix)
+	intact := func() { r.stillStored(t, prefix, objects) }
+	start := startOf(r.keysOf(t, prefix, ".log")[3])
+	r.deleteRecordsBefore(t, topic, start)
+
+	words := r.awaitWaitingDelete(t, topic, start, intact)
+	wantText(t, r.tierd(t, 0, "status"), words)
+	wantText(t, r.tierd(t, 0, "doctor"), "warn +deletes +"+words)
+	awaitLine(t, r.broker, 0, "WARN tierd .*retention does not explain.*delete.unexplained.grace.ms.*"+topic+"-0")
+	const metric = `unexplained_delete_bytes\{topic="` + topic + `"\}`
+	r.awaitMetric(t, metric+` 3\.\d+e\+06`)
+	r.awaitSweep(t, "expires-at-once")
+	wantText(t, r.tierd(t, 0, "gc", "--older-than", "0s", "--apply"), "keep +"+topic+" .* 3 .*within delete.unexplained.grace.ms")
+	wantText(t, r.tierd(t, 0, "gc", "--end-grace", topic), "--apply removes 3 segments")
+	intact()
+
+	wantText(t, r.tierd(t, 0, "gc", "--end-grace", topic, "--apply"), "Removed 3 segments")
+	if left := r.keysOf(t, prefix, ""); len(left) != len(objects)-3*3 || startOf(left[0]) != start {
+		t.Errorf("the log starts at %d, and the bucket holds %v", start, left)
+	}
+	r.verify(t, topic, start, records)
+	eventually(t, func(context.Context) error {
+		metrics, _ := r.get(t, "/metrics")
+		if told := grep(metrics+r.tierd(t, 0, "status"), metric+"|"+words); len(told) > 0 {
+			return fmt.Errorf("the delete still waits: %q", told)
+		}
+		return nil
+	})
+}
+
+// A broker with no tiered storage takes its first local offset for the log start, and its followers believe it.
+func (r *rig) rolledBackSettingsLoseNothing(t *testing.T) {
+	const topic, records = "rolled-back", 6_000
+	rolledBack := r.Brokers[1]
+	prefix := r.tier(t, topic, records)
+	objects := r.objects(t, prefix)
+	end := r.storedEnd(t, topic)
+
+	before := lab.Settings{}
+	for key := range lab.Plugin(jar) {
+		before[key] = ""
+	}
+	r.restartWith(t, rolledBack, before)
+	r.assign(t, topic, 2, 1)
+	r.produce(t, topic, records, records+1) // Once it is acknowledged, the follower has fetched from this leader.
+	if start := r.logStart(t, topic); start != end {
+		t.Fatalf("the log starts at %d, and the rollback should have moved that to %d", start, end)
+	}
+	r.restartWith(t, rolledBack, lab.Plugin(jar))
+	r.awaitInSync(t, topic)
+
+	intact := func() { r.stillStored(t, prefix, objects) }
+	r.awaitWaitingDelete(t, topic, end, intact)
+	r.awaitSweep(t, "expires-at-once")
+	intact()
+	r.tierd(t, 0, "restore", topic, "--include-expired", "--to", "rolled-forward", "--apply")
+	r.wantRecordsOf(t, topic, "rolled-forward", end)
+}
+
+func (r *rig) expiredRecordsComeBackWithinTheGrace(t *testing.T) {
+	const topic = "expired"
+	prefix := r.tier(t, topic, 5_000)
+	objects := r.objects(t, prefix)
+	end := r.storedEnd(t, topic)
+	r.alter(t, topic, lab.Settings{"retention.ms": "1"})
+	eventually(t, func(context.Context) error {
+		if start := r.logStart(t, topic); start < 5_000 {
+			return fmt.Errorf("the log still starts at %d", start)
+		}
+		return nil
+	})
+	r.alter(t, topic, lab.Settings{"retention.ms": "-1"})
+
+	// The bucket learns the log start a little later.
+	eventually(t, func(context.Context) error {
+		stdout, stderr, _ := attempt(t, r.broker.File(), "restore", topic, "--to", "unexpired", "--json")
+		var plan struct{ Partitions []struct{ Segments int } }
+		err := json.Unmarshal([]byte(stdout), &plan)
+		if err != nil || plan.Partitions[0].Segments > 0 {
+			return fmt.Errorf("the plan is not empty: %s%s", stdout, stderr)
+		}
+		return nil
+	})
+	r.stillStored(t, prefix, objects)
+	wantText(t, r.tierd(t, 1, "restore", topic, "--to", "unexpired", "--apply"), "restores no record.*add --include-expired")
+	wantText(t, r.tierd(t, 0, "ls", topic), "EXPIRED", `\d seg, \d\.\d MB\n`)
+	r.tierd(t, 0, "restore", topic, "--include-expired", "--to", "unexpired", "--apply")
+	r.wantRecordsOf(t, topic, "unexpired", end)
+}
