@@ -99,6 +99,16 @@ groups:
           command: tierd doctor
           runbook: docs/operating.md#tierdotherkeys
 
+      - alert: TierdStoreListsNothing
+        expr: max_over_time(tierd_refused{cause="unlisted"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: The store of {{ $labels.instance }} takes objects, and does not list them.
+          description: Use a key.prefix with no leading slash and no double one.
+          command: tierd doctor
+          runbook: docs/operating.md#tierdstorelistsnothing
+
       - alert: TierdLeaderLacksEpochs
         expr: max_over_time(tierd_refused{cause="leader_epochs"}[2m]) == 1
         for: 5m

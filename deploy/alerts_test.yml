@@ -191,6 +191,7 @@ tests:
     input_series:
       - { series: 'tierd_refused{instance="a",cause="other_store"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="b",cause="other_keys"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="u",cause="unlisted"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="c",cause="leader_epochs"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="d",cause="metadata"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="a",cause="metadata"}', values: 0+0x20 }
@@ -216,6 +217,15 @@ tests:
               description: Give this broker the encryption.key.pairs of the others. If that pair is lost for good, run tierd bind.
               command: tierd doctor
               runbook: docs/operating.md#tierdotherkeys
+      - alertname: TierdStoreListsNothing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: u, cause: unlisted }
+            exp_annotations:
+              summary: The store of u takes objects, and does not list them.
+              description: Use a key.prefix with no leading slash and no double one.
+              command: tierd doctor
+              runbook: docs/operating.md#tierdstorelistsnothing
       - alertname: TierdLeaderLacksEpochs
         eval_time: 5m
         exp_alerts:

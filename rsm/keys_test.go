@@ -6,6 +6,8 @@ import (
 	"iter"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/rsm"
@@ -46,4 +48,17 @@ func TestAStoreThatListsNothingTakesNoSegment(t *testing.T) {
 	if err := fake.NewSegment(t, 0, 3).Upload(t.Context(), bucket); err == nil {
 		t.Error("an upload that no listing shows counts as done")
 	}
+}
+
+func TestAProbeRemovesOnlyWhatIsLeftBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := fake.NewStore()
+		store.Set("tierd-probe/broker-1", []byte{})
+		time.Sleep(2 * time.Hour)
+		store.Set("tierd-probe/broker-1-OTHER", []byte("under way"))
+		must(t, newBucket(t, store, rsm.Options{}).Probe(t.Context(), "broker-1"))
+		if left := store.Objects(); len(left) != 1 || left["tierd-probe/broker-1-OTHER"] == nil {
+			t.Errorf("it has left %q", left)
+		}
+	})
 }

@@ -7,17 +7,26 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 )
 
+// probeLife is how old the object of an earlier probe must be to count as left behind.
+const probeLife = time.Hour
+
 // Probe makes each kind of request that tiering needs, through the code that
-// segments use, on a small object named <prefix>tierd-probe/<name>. Callers
-// that probe at the same time need different names.
+// segments use, on a small object named <prefix>tierd-probe/<name>-<random>.
+// It removes what a probe that was killed has left.
 func (b *Bucket) Probe(ctx context.Context, name string) error {
-	key := b.prefix + "tierd-probe/" + name
+	folder := b.prefix + "tierd-probe/"
+	key := folder + name + "-" + rand.Text() // Two clusters in one bucket have brokers with the same id.
 	// Listing comes first: SeaweedFS answers a write to a missing bucket by creating it.
-	for _, err := range b.store.List(ctx, key, "") {
+	for o, err := range b.store.List(ctx, folder, "") {
 		if err != nil {
 			return fmt.Errorf("list: %w", err)
+		}
+		leftBehind := !o.Modified.IsZero() && time.Since(o.Modified) > probeLife
+		if leftBehind && b.store.Abort(ctx, o.Key) == nil {
+			_ = b.store.Delete(ctx, []string{o.Key}) // The probe's own delete reports a store that takes none.
 		}
 	}
 	content := []byte(rand.Text())

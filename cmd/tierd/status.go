@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -66,7 +65,7 @@ is stuck, or the store fails or is not this cluster's.`,
 func takeSurvey(ctx context.Context, s *site.Site) (survey.Report, error) {
 	var store error
 	var probing sync.WaitGroup
-	probing.Go(func() { store = s.Probe(ctx, "status-"+rand.Text()) })
+	probing.Go(func() { store = s.Probe(ctx, "status") })
 	err := s.Reach(ctx)
 	if probing.Wait(); err == nil {
 		err = s.Load(ctx)

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/tierd/tierd/rsm/s3store"
@@ -18,7 +17,7 @@ func (v *visit) store(ctx context.Context, unusable error) {
 		v.add("store", Fail, "%v", unusable)
 		return
 	}
-	if err := v.Probe(ctx, "doctor-"+rand.Text()); err != nil {
+	if err := v.Probe(ctx, "doctor"); err != nil {
 		v.add("store", Fail, "%v", err)
 		v.add("lifecycle", Skip, "it needs the store")
 		return

@@ -78,7 +78,8 @@ func (s *Store) TopicObjects() map[string][]byte {
 func (s *Store) Set(key string, data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.objects[key] = data; data == nil {
+	s.write(key, data)
+	if data == nil {
 		delete(s.objects, key)
 	}
 }

@@ -28,7 +28,7 @@ type State struct {
 
 // refusals has 1 for each cause for which tierd waits for an operator, and 0 for the others.
 func (s State) refusals() map[string]float64 {
-	causes := map[string]float64{"other_store": 0, "other_keys": 0, "leader_epochs": 0, "metadata": 0}
+	causes := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "metadata": 0}
 	if errors.Is(s.StoreError, rlmm.ErrOtherStore) {
 		causes["other_store"] = 1
 	}
@@ -36,7 +36,7 @@ func (s State) refusals() map[string]float64 {
 		causes["other_keys"] = 1
 	}
 	if errors.Is(s.StoreError, rsm.ErrUnlisted) {
-		causes["unlisted"] = true
+		causes["unlisted"] = 1
 	}
 	for _, p := range s.Report.Partitions {
 		if errors.Is(p.Refusal, leader.ErrShortEpochs) {

@@ -9,6 +9,7 @@ import (
 	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 )
 
 // scrape returns the values of a gauge by its one label.
@@ -38,11 +39,12 @@ func TestEachRefusalHasItsCause(t *testing.T) {
 	for cause, state := range map[string]State{
 		"":              {StoreError: errors.New("the store is down")},
 		"other_store":   {StoreError: fmt.Errorf("check: %w", rlmm.ErrOtherStore)},
+		"unlisted":      {StoreError: rsm.ErrUnlisted},
 		"other_keys":    {StoreError: fmt.Errorf("check: %w", rlmm.ErrOtherKeys)},
 		"leader_epochs": refusing(leader.ErrShortEpochs),
 		"metadata":      refusing(rlmm.ErrLost),
 	} {
-		want := map[string]float64{"other_store": 0, "other_keys": 0, "leader_epochs": 0, "metadata": 0}
+		want := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "metadata": 0}
 		if cause != "" {
 			want[cause] = 1
 		}
