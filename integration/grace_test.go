@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/tierd/tierd/internal/lab"
@@ -124,4 +125,23 @@ func (r *rig) expiredRecordsComeBackWithinTheGrace(t *testing.T) {
 	wantText(t, r.tierd(t, 0, "ls", topic), "EXPIRED", `\d seg, \d\.\d MB\n`)
 	r.tierd(t, 0, "restore", topic, "--include-expired", "--to", "unexpired", "--apply")
 	r.wantRecordsOf(t, topic, "unexpired", end)
+}
+
+func (r *rig) oneBrokersDefaultRetentionDeletesNothing(t *testing.T) {
+	const topic = "inherits"
+	prefix := r.tier(t, topic, 3_000)
+	objects, end := r.objects(t, prefix), r.storedEnd(t, topic)
+	r.restartWith(t, r.Brokers[1], lab.Settings{"log.retention.bytes": "1048576"})
+	r.awaitInSync(t, topic)
+	r.assign(t, topic, 2, 1)
+	eventually(t, func(context.Context) error {
+		r.stillStored(t, prefix, objects)
+		if out := r.tierd(t, 0, "status"); !strings.Contains(out, topic+"-0: Kafka has deleted") {
+			return fmt.Errorf("of the offsets before %d, no delete waits:\n%s", end, out)
+		}
+		return nil
+	})
+	r.awaitSweep(t, "expires-meanwhile")
+	r.stillStored(t, prefix, objects)
+	r.restartWith(t, r.Brokers[1], lab.Settings{"log.retention.bytes": ""})
 }

@@ -40,6 +40,7 @@ func TestOnlyCopyOnTwoBrokers(t *testing.T) {
 	t.Run("LeaderWithoutItsEpochsDeletesNothing", r.leaderWithoutItsEpochsDeletesNothing)
 	t.Run("BrokerWithAnotherPrefixIsRefused", r.brokerWithAnotherPrefixIsRefused)
 	t.Run("CacheDropsWhatWasDeletedMeanwhile", r.cacheDropsWhatWasDeletedMeanwhile)
+	t.Run("OneBrokersDefaultRetentionDeletesNothing", r.oneBrokersDefaultRetentionDeletesNothing)
 	t.Run("RolledBackSettingsLoseNothing", r.rolledBackSettingsLoseNothing)
 }
 

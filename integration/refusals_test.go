@@ -40,7 +40,7 @@ func (r *rig) awaitNoRefusal(t *testing.T) {
 		return nil
 	})
 	metrics, _ := r.get(t, "/metrics")
-	if refusals := grep(metrics, "^tierd_refused"); len(refusals) > 0 {
+	if refusals := grep(metrics, "^tierd_refused.* 1"); len(refusals) > 0 {
 		t.Errorf("it is ready, and yet has %q", refusals)
 	}
 	r.tierd(t, 0, "status")

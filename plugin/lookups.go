@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
 
 	"github.com/tierd/tierd/internal/fetch"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -42,8 +44,11 @@ var errManyLookups = errors.New("too many segments have just been looked up to k
 // find names a segment only while those two are in memory, whatever the reason that they are not.
 func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {
 	m, ok, err := md.manager.Find(ctx, p, epoch, offset)
-	if !ok || md.reader == nil {
+	if err != nil || md.reader == nil {
 		return m, ok, err
+	}
+	if !ok {
+		return m, false, md.checkNoHole(ctx, p, epoch, offset)
 	}
 	md.reader.Expect(m, offset)
 	s, err := md.reader.Open(ctx, m)
@@ -59,6 +64,15 @@ func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, 
 		return m, false, retryLater(err)
 	}
 	return m, true, nil
+}
+
+// checkNoHole keeps a consumer from being told OFFSET_OUT_OF_RANGE, after which it would skip the later segments too.
+func (md *metadata) checkNoHole(ctx context.Context, p segment.Partition, epoch int32, offset int64) error {
+	hole, err := md.manager.InHole(ctx, p, epoch, offset)
+	if hole {
+		return statusError{fmt.Errorf("read %s at offset %d: %w; `tierd verify` shows where the gap ends", p, offset, rsm.ErrNoObject), statusNoIndex}
+	}
+	return err
 }
 
 func (l *lookups) keep(id segment.ID, epochs, snapshot []byte) error {

@@ -65,12 +65,16 @@ func (b kafkaBroker) leads(ctx context.Context) (leads []lead, err error) {
 			}
 		}
 	}
-	settings, err := b.admin.TopicSettings(ctx, admin.AnyBroker, slices.Collect(maps.Keys(names))...)
+	settings, err := b.admin.TopicSettings(ctx, b.id, slices.Collect(maps.Keys(names))...)
 	if err != nil {
 		return nil, err
 	}
+	others := admin.OthersRetention(ctx, b.admin, cluster, b.id, settings)
 	for i, l := range leads {
-		leads[i].policy, leads[i].refusal = policyOf(settings[l.Topic])
+		p, refusal := policyOf(settings[l.Topic])
+		longest := others[l.Topic].Longer(admin.Limits{Ms: p.retentionMs, Bytes: p.retentionBytes})
+		p.retentionMs, p.retentionBytes = longest.Ms, longest.Bytes
+		leads[i].policy, leads[i].refusal = p, refusal
 	}
 	return leads, nil
 }

@@ -37,6 +37,7 @@ type worker struct {
 
 	local     []localSegment // as last listed
 	holeSince time.Time
+	rechecked bool
 }
 
 func (w *worker) run(ctx context.Context) {
@@ -76,6 +77,9 @@ func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
 	s, err := w.look(ctx, l, dir)
 	if err != nil {
 		return false, err
+	}
+	if !w.rechecked && s.history.LogStart > 0 {
+		w.rechecked = w.recheck(ctx, l) == nil // The next turn tries again, and the probe reports a store that fails.
 	}
 	p := decide(s)
 	if err := w.record(ctx, l, p); err != nil {
@@ -118,6 +122,12 @@ func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err err
 	w.local = s.local
 	s.history, err = w.Metadata.History(ctx, l.Partition, true)
 	return s, err
+}
+
+func (w *worker) recheck(ctx context.Context, l lead) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return w.Metadata.Recheck(ctx, l.Partition)
 }
 
 // record writes all of p that concerns the metadata.

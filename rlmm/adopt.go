@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -15,6 +14,8 @@ import (
 type Adoption struct {
 	// Segments that are not finished are garbage.
 	Segments []segment.Metadata
+	// Unexplained are those of the garbage whose deletes retention does not explain.
+	Unexplained map[segment.UUID]bool
 	// Whole says that they are meant to be all that has a manifest. The bucket is then listed again just before the claim.
 	Whole bool
 	// LogStart and EpochStarts are only for offload mode. LogStart takes the place of any that is recorded.
@@ -49,13 +50,11 @@ func (m *Manager) adopt(ctx context.Context, p segment.Partition, a Adoption) er
 	err = s.view(func() error {
 		known := cmp.Or(s.partitions[keyOf(p)], &partition{})
 		for _, md := range a.Segments {
-			e := known.entries[md.ID.UUID]
-			// The log start may have been set without a thought of this segment, so it does not explain the delete.
-			if e == nil && m.opts.Offload && a.Whole && md.EndOffset < a.LogStart {
+			e := cmp.Or(known.entries[md.ID.UUID], &entry{})
+			if a.Unexplained[md.ID.UUID] && !e.has(deleteKind) && !e.abandoned {
 				events = append(events, m.event(unexplainedKind, md.ID))
-				md.State, md.EventTime = segment.DeleteStarted, time.Now().UnixMilli()
 			}
-			events = append(events, missingSteps(cmp.Or(e, &entry{}), md)...)
+			events = append(events, missingSteps(e, md)...)
 		}
 		if m.opts.Offload {
 			events = append(events, m.adoptedMarks(p, known, a)...)

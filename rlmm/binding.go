@@ -76,8 +76,11 @@ func (m *Manager) mayUse(ctx context.Context, old *binding, marked, usedBefore b
 	if old == nil || marked {
 		return !m.isCommand() && (old == nil || moved), seen, nil
 	}
-	if m.isCommand() || (old.broker != m.opts.BrokerID && time.Since(old.written) < bindingPatience) {
-		return false, seen, fmt.Errorf("%w: it lacks the marker that broker %d wrote. %s", ErrOtherStore, old.broker, otherStoreRemedy)
+	// After `tierd bind`, the older segments prove nothing, and only the marker tells the store.
+	unproven := seen.size == 0 && old.since > 0 && len(m.chooseSample(0)) > 0
+	justBound := old.broker != m.opts.BrokerID && time.Since(old.written) < bindingPatience
+	if m.isCommand() || unproven || justBound {
+		return false, seen, fmt.Errorf("%w: it lacks the cluster's marker. %s", ErrOtherStore, otherStoreRemedy)
 	}
 	return true, seen, nil
 }

@@ -31,7 +31,7 @@ var (
 	errUnknownSegment = errors.New("which " + TopicName + " does not know as finished or deleted. Either that topic has lost records, " +
 		"or another metadata manager tiered this partition; run `tierd import --from-bucket`, or go back to that manager. Nothing is copied or deleted meanwhile")
 	errMissing = errors.New("and " + TopicName + " has no segment of them. Give this broker the bucket and key.prefix that they were tiered to, " +
-		"and run `tierd import --from-bucket`. If they are lost for good, add --allow-gaps, or give them up with kafka-delete-records.sh. Nothing is copied or deleted meanwhile")
+		"and run `tierd import --from-bucket`. If they are lost for good, add --allow-gaps, or in plugin mode give them up with kafka-delete-records.sh. Nothing is copied or deleted meanwhile")
 )
 
 // isRefusal tells a claim's error that needs an operator from one that may pass.
@@ -241,6 +241,45 @@ func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partitio
 		}
 	}
 	return nil
+}
+
+// Recheck withdraws the claim of p if the bucket begins with a segment that the claim has overlooked. An offload
+// broker does not know what it has tiered, so a claim that was made against a wrong or lagging store may be false.
+func (m *Manager) Recheck(ctx context.Context, id segment.Partition) error {
+	var suspect segment.UUID
+	for range 2 { // One that has just been swept is not listed a second time.
+		first, err := m.firstUnknown(ctx, id)
+		if err != nil || first == (segment.UUID{}) {
+			return err
+		}
+		if first != suspect {
+			suspect = first
+			continue
+		}
+		s, err := m.shardOf(ctx, id)
+		if err != nil {
+			return err
+		}
+		return s.write(ctx, tombstone(claimKind, segment.ID{Partition: id}))
+	}
+	return nil
+}
+
+// firstUnknown returns the bucket's first segment of id, if a daemon's claim should have known it and does not.
+func (m *Manager) firstUnknown(ctx context.Context, id segment.Partition) (unknown segment.UUID, err error) {
+	for first, err := range m.opts.Bucket.Segments(ctx, id) {
+		if err != nil {
+			return unknown, err
+		}
+		_, err = m.query(ctx, id, true, func(p *partition) {
+			byCommand := p.claim.meta.BrokerID < 0 // Another attempt of a restore may have left copies.
+			if !byCommand && p.entries[first] == nil {
+				unknown = first
+			}
+		})
+		return unknown, err
+	}
+	return unknown, nil
 }
 
 // checkNothingLost stands in for checkBucket when we cannot see the objects.

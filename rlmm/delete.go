@@ -12,6 +12,10 @@ import (
 // DefaultUnexplainedGrace is how long the objects of a segment stay after a delete that retention does not explain.
 const DefaultUnexplainedGrace = 7 * 24 * time.Hour
 
+// countedTwice is for how long after its finish a segment counts twice toward retention.bytes. Kafka adds up
+// the disk and the bucket at different moments, so it may count one in both, and then expires another early.
+const countedTwice = 5 * time.Second
+
 // A Retention says which segments of a partition may go. A broker asks for the
 // same delete after a fault as after expiry, and only this tells them apart.
 type Retention struct {
@@ -57,6 +61,9 @@ func (p *partition) newExpiry(r Retention) *expiry {
 		if e.stored() {
 			x.size += int64(e.size)
 			highest = max(highest, e.end)
+		}
+		if e.stored() && time.Since(time.UnixMilli(e.eventTime)) < countedTwice {
+			x.size += int64(e.size)
 		}
 	}
 	for _, l := range r.Local {

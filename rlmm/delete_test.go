@@ -46,6 +46,7 @@ func TestWhatRetentionExplains(t *testing.T) {
 					must(w, errors.Join(d.upload(s), d.finish(s)))
 					all = append(all, s)
 				}
+				time.Sleep(10 * time.Second)
 				waiting := []int64{}
 				for _, s := range all {
 					unexplained, err := d.Delete(w.ctx(), orders, under(c.retention), d.update(s, segment.DeleteStarted))
@@ -209,18 +210,29 @@ func TestAWholeCopyOfADeletedTopicHasItsGrace(t *testing.T) {
 	})
 }
 
-// A daemon that did not see the segment has set the log start beyond it.
-func TestAnImportExpiresNoSegmentThatWasOverlooked(t *testing.T) {
+func TestAnAdoptedDeleteKeepsItsGrace(t *testing.T) {
 	inWorld(t, func(w *world) {
-		d := w.start(1, offload)
+		d := w.start(1)
 		s := d.segment(0, 1)
 		must(w, s.Upload(w.ctx(), w.bucket))
-		s.State = segment.CopyFinished
-		must(w, d.Adopt(w.ctx(), orders, rlmm.Adoption{Segments: []segment.Metadata{s.Metadata}, Whole: true, LogStart: 2}))
+		s.State, s.EventTime = segment.DeleteStarted, time.Now().UnixMilli()
+		must(w, d.Adopt(w.ctx(), orders, rlmm.Adoption{Segments: []segment.Metadata{s.Metadata}, Unexplained: map[segment.UUID]bool{s.ID.UUID: true}}))
 		time.Sleep(time.Hour)
+		d.expect()
 		w.holds(1)
-		if waiting, err := d.Unexplained(orders); len(waiting) != 1 {
-			w.Errorf("%d deletes wait: %v", len(waiting), err)
+	})
+}
+
+func TestASegmentThatKafkaHasCountedTwiceExplainsOneMoreDelete(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		oldest, next := d.copy(0, 0), d.copy(1, 1)
+		time.Sleep(time.Minute)
+		d.copy(2, 2)
+		limit := under(rlmm.Retention{Ms: -1, Bytes: 3 * fake.BatchSize})
+		unexplained, err := d.Delete(w.ctx(), orders, limit, d.update(oldest, segment.DeleteStarted), d.update(next, segment.DeleteStarted))
+		if err != nil || len(unexplained) != 1 || unexplained[0].ID != next.ID {
+			w.Errorf("%v wait: %v", unexplained, err)
 		}
 	})
 }

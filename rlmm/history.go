@@ -13,14 +13,20 @@ import (
 // It answers while the store is down too, as a lost record shows in it as a
 // hole. Call [Manager.Confirm] before a local copy goes on its word.
 func (m *Manager) History(ctx context.Context, p segment.Partition, fresh bool) (h *segment.History, err error) {
-	_, err = m.answer(ctx, p, fresh, false, func(p *partition) {
+	look := func(p *partition) {
 		if h = p.history.Load(); h == nil {
 			h = p.buildHistory(0)
 			p.history.Store(h)
 		}
-	})
-	if err != nil {
+	}
+	if _, err = m.answer(ctx, p, fresh, false, look); err != nil {
 		return nil, fmt.Errorf("%w for %s: %w", ErrNotReady, p, err)
+	}
+	if h.LogStart < 0 { // With no log start, nothing shows as a hole.
+		_, err = m.query(ctx, p, false, look)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return h, nil
 }
@@ -48,7 +54,7 @@ func (m *Manager) HistoryFrom(id segment.Partition, from int64) (h *segment.Hist
 	return h, err
 }
 
-// Knows reports whether anything is recorded of p, as of a few seconds ago.
+// Knows reports whether anything is recorded of p, as of a few seconds ago, or was before the metadata was lost.
 // Unlike the queries, it does not begin to tier a partition that is unknown.
 func (m *Manager) Knows(ctx context.Context, p segment.Partition) (known bool, err error) {
 	s, err := m.shardOf(ctx, p)
@@ -60,6 +66,9 @@ func (m *Manager) Knows(ctx context.Context, p segment.Partition) (known bool, e
 		if err = s.sync(ctx); err == nil {
 			err = s.view(look)
 		}
+	}
+	if err == nil && !known {
+		known, err = m.wasNoted(ctx, p)
 	}
 	if err != nil {
 		return false, fmt.Errorf("%w for %s: %w", ErrNotReady, p, err)

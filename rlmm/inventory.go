@@ -18,7 +18,7 @@ type Summary struct {
 	// Served says that it has a claim in this Manager's mode, and Followed that
 	// the records are the predecessor's. With neither, they may be incomplete.
 	Served, Followed bool
-	// Claimed is when it was last checked against the bucket.
+	// Claimed is when a daemon checked it against the bucket, or zero if a command has recorded it.
 	Claimed time.Time
 	// Refusal is why this Manager last failed to begin serving it.
 	Refusal error
@@ -129,7 +129,7 @@ func (m *Manager) summarize(s *shard, p *partition) Summary {
 	if errors.Is(doubt, errOtherMode) {
 		sum.Refusal = doubt
 	}
-	if p.claim != nil {
+	if p.claim != nil && p.claim.meta.BrokerID >= 0 {
 		sum.Claimed = time.UnixMilli(p.claim.meta.EventTime)
 	}
 	if p.deletion != nil {

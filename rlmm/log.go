@@ -75,6 +75,8 @@ type Bucket interface {
 	Delete(ctx context.Context, segments ...segment.Metadata) error
 	// Noted reports whether the bucket shows that tierd has served p.
 	Noted(ctx context.Context, p segment.Partition) (bool, error)
+	// NotedPartitions returns all of which it shows that.
+	NotedPartitions(ctx context.Context) (map[segment.Partition]bool, error)
 	// NoteDeleted makes the bucket say that the topic of p was deleted, in the given life.
 	NoteDeleted(ctx context.Context, p segment.Partition, life segment.UUID, at time.Time) error
 	// DeleteNotes removes what partitions have left besides segments, and can be repeated.

@@ -76,7 +76,11 @@ type Manager struct {
 
 	checking *semaphore.Weighted // held while the store is compared with the metadata
 
+	listingNotes *semaphore.Weighted // guards notes
+	notes        noteListing
+
 	mu      sync.Mutex
+	losses  int           // how often records were lost
 	shards  []*shard      // nil until the topic has been described
 	leaders []int32       // of the shards
 	refusal error         // why nothing is served now
@@ -96,7 +100,7 @@ func New(log Log, o Options) *Manager {
 	}
 	o.UnexplainedGrace = cmp.Or(o.UnexplainedGrace, DefaultUnexplainedGrace)
 	return &Manager{
-		log: log, opts: o, checking: semaphore.NewWeighted(1), refusal: errLoading, changed: make(chan struct{}),
+		log: log, opts: o, checking: semaphore.NewWeighted(1), listingNotes: semaphore.NewWeighted(1), refusal: errLoading, changed: make(chan struct{}),
 		claims: claims{byKey: map[partitionKey]*claim{}, queue: make(chan *claim, 4096)},
 		copies: copies{byID: map[segment.ID]*openCopy{}},
 		old:    predecessor{followed: map[partitionKey]*shard{}},
@@ -218,6 +222,7 @@ func (m *Manager) openShards(ctx context.Context, shape Shape) ([]*shard, error)
 func (m *Manager) noteLoss(err error) {
 	m.mu.Lock()
 	m.lost = cmp.Or(m.lost, err)
+	m.losses++
 	m.mu.Unlock()
 	m.old.mu.Lock()
 	clear(m.old.followed) // a partition whose claim was lost must not fall back on the predecessor

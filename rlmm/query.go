@@ -118,6 +118,28 @@ func (m *Manager) Find(ctx context.Context, p segment.Partition, epoch int32, of
 	return m.search(ctx, p, func(p *partition) *entry { return p.find(epoch, offset) })
 }
 
+// InHole reports whether no finished segment holds offset, though there are some before and after it.
+func (m *Manager) InHole(ctx context.Context, id segment.Partition, epoch int32, offset int64) (hole bool, err error) {
+	_, err = m.query(ctx, id, false, func(p *partition) {
+		x := p.listed[AllEpochs]
+		if x == nil || p.find(AllEpochs, offset) != nil {
+			return
+		}
+		var before, after bool
+		x.Ascend(func(e *entry) bool {
+			before = e.stored() && e.end < offset
+			return !before && e.start < offset
+		})
+		x.Descend(func(e *entry) bool {
+			// A later segment of an older epoch is one that an election has undone.
+			after = e.stored() && e.start > offset && e.epochs[0].Epoch >= epoch
+			return !after && e.start > offset
+		})
+		hole = before && after
+	})
+	return hole, err
+}
+
 // FindWithTxnIndex is like Find, but moves on through the epoch to the first
 // segment that may have aborted transactions. It stops at a gap.
 func (m *Manager) FindWithTxnIndex(ctx context.Context, p segment.Partition, epoch int32, offset int64) (segment.Metadata, bool, error) {

@@ -230,26 +230,31 @@ func (m *Manager) compare(ctx context.Context, first *shard, b *binding, v *verd
 		return c
 	}
 	v.sampled = seen.size > 0
-	if !marked {
+	if rebind {
+		if b, c.store = m.rebind(ctx, first, b, marked, v.sampled); c.store != nil {
+			return c
+		}
+		// If another broker's binding has come after ours, this verdict is already out of date.
+		v.binding, c.life = b.id, life
+	}
+	if !marked { // Only now has the store shown that it lists what it has.
 		c.ends = m.checkEnds(ctx, life, loads)
 	}
-	if !rebind {
-		return c
-	}
+	return c
+}
+
+// rebind is told whether the store has the marker of b, and whether segments were found in it.
+func (m *Manager) rebind(ctx context.Context, first *shard, b *binding, marked, sampled bool) (*binding, error) {
 	old := cmp.Or(b, &binding{})
 	since, claimsSince := old.since, old.claimsSince
 	switch now := time.Now().UnixMilli(); {
 	case b == nil || marked:
-	case !v.sampled:
+	case !sampled:
 		since, claimsSince = now, now
 	case m.opts.Offload: // Its broker does not know what it has tiered, so a claim rests on the store alone.
 		claimsSince = now
 	}
-	if b, c.store = m.bind(ctx, first, since, claimsSince); c.store == nil {
-		// If another broker's binding has come after ours, this verdict is already out of date.
-		v.binding, c.life = b.id, life
-	}
-	return c
+	return m.bind(ctx, first, since, claimsSince)
 }
 
 // watchStore checks the store whenever that is due, and then keeps our life's objects up.

@@ -284,7 +284,7 @@ func TestTheLifeKeepsFewObjects(t *testing.T) {
 			_, _ = other.HighestOffset(w.ctx(), orders, 0)
 			time.Sleep(time.Minute)
 		}
-		time.Sleep(time.Hour)
+		time.Sleep(time.Hour + 150*time.Second) // Both may write a heartbeat at the same moment, and one goes a minute later.
 		lives, err := rlmm.ReadLives(w.ctx(), w.bucket)
 		must(w, err)
 		life, objects := lives[d.Life()], len(w.store.Objects())-len(w.store.TopicObjects())
@@ -401,5 +401,63 @@ func TestACopyWhoseFinishWasLostOutlastsAListingThatMissesIt(t *testing.T) {
 		time.Sleep(3 * time.Hour)
 		w.store.Set(manifest, away)
 		w.holds(2)
+	})
+}
+
+func TestAfterABindOnlyTheMarkerTellsTheStore(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		d.copy(0, 1)
+		d.kill()
+		time.Sleep(time.Second)
+		must(w, w.command().Bind(w.ctx()))
+		time.Sleep(time.Hour)
+		if err := w.elsewhere(nothing).start(1).tries(2, 3); !errors.Is(err, rlmm.ErrOtherStore) {
+			w.Errorf("a copy to another prefix gave %v", err)
+		}
+	})
+}
+
+func TestAClaimThatOverlookedASegmentIsWithdrawn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, offload)
+		d.copy(2, 3)
+		must(w, d.Recheck(w.ctx(), orders))
+		d.expect(2)
+		must(w, d.segment(0, 1).Upload(w.ctx(), w.bucket))
+		must(w, d.Recheck(w.ctx(), orders))
+		d.refuses(unknownSegment)
+	})
+}
+
+func TestANoteShowsThatAPartitionWasOffloaded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, offload)
+		if known, err := d.Knows(w.ctx(), orders); known || err != nil {
+			w.Errorf("before its first copy it is known: %v", err)
+		}
+		d.copy(0, 1)
+		must(w, w.bucket.WriteNote(w.ctx(), orders, rsm.Note{}))
+		w.log.Recreate()
+		time.Sleep(time.Minute)
+		if known, err := d.Knows(w.ctx(), orders); !known {
+			w.Errorf("after the loss of the metadata it is unknown: %v", err)
+		}
+	})
+}
+
+func TestInHole(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		d.copy(2, 3)
+		d.copy(6, 7)
+		for offset := range int64(10) {
+			if hole, err := d.InHole(w.ctx(), orders, 0, offset); err != nil || hole != (offset == 4 || offset == 5) {
+				w.Errorf("offset %d: %t, %v", offset, hole, err)
+			}
+		}
+		if hole, _ := d.InHole(w.ctx(), orders, 1, 4); hole {
+			w.Error("a segment that an election has undone makes a hole")
+		}
 	})
 }

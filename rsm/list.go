@@ -50,15 +50,37 @@ func (b *Bucket) Partitions(ctx context.Context, topic string) ([]segment.Partit
 			add(inner[len(b.prefix) : len(inner)-1])
 		}
 	}
-	for o, err := range b.store.List(ctx, b.prefix+notesFolder+topic, "") {
-		if err != nil {
-			return nil, fmt.Errorf("list the topics: %w", err)
+	noted, err := b.notedPartitions(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	for p := range noted {
+		if topic == "" || p.Topic == topic {
+			found[p] = true
 		}
-		add(strings.TrimSuffix(o.Key[len(b.prefix+notesFolder):], noteSuffix))
 	}
 	return slices.SortedFunc(maps.Keys(found), func(a, b segment.Partition) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), slices.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Index, b.Index))
 	}), nil
+}
+
+// NotedPartitions returns those that have notes.
+func (b *Bucket) NotedPartitions(ctx context.Context) (map[segment.Partition]bool, error) {
+	return b.notedPartitions(ctx, "")
+}
+
+// notedPartitions returns those whose topic's name begins with prefix.
+func (b *Bucket) notedPartitions(ctx context.Context, prefix string) (map[segment.Partition]bool, error) {
+	noted := map[segment.Partition]bool{}
+	for o, err := range b.store.List(ctx, b.prefix+notesFolder+prefix, "") {
+		if err != nil {
+			return nil, fmt.Errorf("list the topics: %w", err)
+		}
+		if p, ok := parsePartition(strings.TrimSuffix(o.Key[len(b.prefix+notesFolder):], noteSuffix)); ok {
+			noted[p] = true
+		}
+	}
+	return noted, nil
 }
 
 // Walk yields the segments of p that start at from or later, by start offset,

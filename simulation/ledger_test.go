@@ -185,6 +185,6 @@ func (p *partition) mayHave(offset int64, serial uint64) bool {
 		return false
 	}
 	return slices.ContainsFunc(p.records, func(r *record) bool {
-		return r.offset == offset && (r.serial == serial || (r.serial == 0 && p.source().mayHave(offset, serial)))
+		return r.offset == offset && (r.serial == serial || p.source().mayHave(offset, serial))
 	})
 }

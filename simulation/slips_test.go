@@ -89,6 +89,7 @@ func (f *fault) stallRestore() {
 		f.begins("its source %s is deleted", source)
 		source.delete()
 		f.execute(source.cluster.gcCommand(0, []*topic{source}, func(audit.Heap) {}))
+		source.lowerAll(nothing) // What the restore has promised is checked when that ends.
 	}
 	f.mu.Unlock()
 	stalled.Wait()

@@ -44,7 +44,7 @@ prints its plan, and acts only with --apply.`,
 		if err := s.Metadata.Bind(ctx); err != nil {
 			return failure{err}
 		}
-		out.say("It is bound. Give every broker this bucket and key.prefix. `tierd verify` lists what is missing.")
+		out.say("It is bound. Give every broker this bucket and key.prefix. `tierd verify --deep` lists what is missing or cannot be decrypted.")
 		return nil
 	})
 	cmd.Flags().BoolVar(&apply, "apply", false, "bind the store")

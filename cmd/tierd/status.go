@@ -101,7 +101,7 @@ func printStatus(out *report, r survey.Report, failure error) (found error) {
 			last = human.Age(p.LastUpload) + " ago"
 		}
 		if p.Why == r.StoreError && p.Why != "" {
-			p.Why = "the store fails"
+			p.Why = "the store fails, or is refused"
 		} else if p.Why == "" && p.LostOffsets > 0 {
 			p.Why = human.Count(p.LostOffsets, "offset") + " lost before their copy"
 		}

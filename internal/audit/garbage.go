@@ -45,6 +45,7 @@ type Collector struct {
 	Apply     bool
 
 	heaps       map[Heap]*Heap
+	graceEnded  []segment.UUID
 	summaries   map[segment.Partition]rlmm.Summary
 	holds       map[string]rlmm.Hold
 	unexplained map[segment.UUID]time.Time // of the partition at hand
@@ -71,6 +72,9 @@ func (c *Collector) collect(ctx context.Context) error {
 	}
 	topics, err := catalog.Topics(ctx, c.Bucket, "")
 	if err != nil {
+		return err
+	}
+	if err := c.resolveEndGrace(topics); err != nil {
 		return err
 	}
 	uploads := map[segment.Partition][]rsm.Listed{}

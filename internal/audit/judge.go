@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -37,7 +38,27 @@ func (c *Collector) young(modified time.Time) bool {
 }
 
 func (c *Collector) endsGrace(p segment.Partition) bool {
-	return slices.Contains(c.EndGrace, p.Topic) || slices.Contains(c.EndGrace, p.TopicID.String())
+	return slices.Contains(c.graceEnded, p.TopicID)
+}
+
+// resolveEndGrace refuses a name that several topics have had, as the others may be in their own grace.
+func (c *Collector) resolveEndGrace(topics []catalog.Topic) error {
+	for _, name := range c.EndGrace {
+		var ids []segment.UUID
+		for _, t := range topics {
+			if t.Name == name || t.ID.String() == name {
+				ids = append(ids, t.ID)
+			}
+		}
+		switch {
+		case ids == nil:
+			return fmt.Errorf("--end-grace: the bucket holds no topic with the name or id %q; `tierd ls` shows those that it does", name)
+		case len(ids) > 1:
+			return fmt.Errorf("--end-grace: several topics have had the name %s; give one of the ids %v, which `tierd ls` tells apart", name, ids)
+		}
+		c.graceEnded = append(c.graceEnded, ids[0])
+	}
+	return nil
 }
 
 func (c *Collector) afterGrace(p segment.Partition, since time.Time, v verdict) verdict {

@@ -108,3 +108,19 @@ func TestAnotherClustersTopicGoesOnlyOnceThatIsGone(t *testing.T) {
 		}
 	}
 }
+
+func TestEndGraceNamesOneTopic(t *testing.T) {
+	topics := []catalog.Topic{{Name: "pay", ID: segment.UUID{1}}, {Name: "pay", ID: segment.UUID{2}}, {Name: "orders", ID: segment.UUID{3}}}
+	for name, want := range map[string]segment.UUID{"pay": {}, "ordres": {}, "orders": {3}, segment.UUID{2}.String(): {2}} {
+		gc := Collector{EndGrace: []string{name}}
+		err := gc.resolveEndGrace(topics)
+		if (err != nil) != (want == segment.UUID{}) {
+			t.Errorf("%s: %v", name, err)
+		}
+		for _, topic := range topics {
+			if gc.endsGrace(segment.Partition{Topic: topic.Name, TopicID: topic.ID}) != (topic.ID == want) {
+				t.Errorf("%s is wrong about the grace of %s", name, topic.ID)
+			}
+		}
+	}
+}

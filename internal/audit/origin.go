@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -60,7 +61,8 @@ func (c *Collector) judgeOrigin(o origin) verdict {
 	if slices.Contains(o.lives, c.life) {
 		return named
 	}
-	for _, life := range c.lives {
+	newestFirst := func(a, b *rlmm.Life) int { return b.Heartbeat.Compare(a.Heartbeat) }
+	for _, life := range slices.SortedFunc(maps.Values(c.lives), newestFirst) {
 		// A cluster that has lost its metadata topic lives on under its id, while its notes still name the life before.
 		wroteIt := slices.Contains(o.lives, life.ID) || (o.clusterID != "" && life.ClusterID == o.clusterID)
 		if life.ID != c.life && wroteIt && c.alive(life) {

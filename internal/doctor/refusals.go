@@ -21,7 +21,7 @@ func (v *visit) refusals(ctx context.Context) {
 		v.add(check, Skip, "it needs the store")
 		return
 	}
-	v.add(check, OK, "the store has the segments that the metadata names; this cluster's life is %s", v.Metadata.Life())
+	v.add(check, OK, "the store has the marker and a sample of the segments; this cluster's life is %s", v.Metadata.Life())
 	if !v.Cluster.Live(v.Storage.BrokerID) {
 		return
 	}

@@ -25,7 +25,8 @@ type Broker struct {
 }
 
 // Retention says which segments of p may go now. It asks this broker, which
-// learns of a change before it acts on it, where another may lag.
+// learns of a change before it acts on it, where another may lag. Others
+// are asked too for what the topic inherits.
 func (b Broker) Retention(ctx context.Context, p segment.Partition) (rlmm.Retention, error) {
 	// The settings go by the name, so the id is asked for after them: it may be a namesake's.
 	all, err := b.Admin.TopicSettings(ctx, b.ID, p.Topic)
@@ -43,6 +44,11 @@ func (b Broker) Retention(ctx context.Context, p segment.Partition) (rlmm.Retent
 	if err != nil {
 		return rlmm.Retention{}, err
 	}
+	cluster, err := b.Admin.Describe(ctx)
+	if err != nil {
+		return rlmm.Retention{}, err
+	}
+	limits = limits.Longer(admin.OthersRetention(ctx, b.Admin, cluster, b.ID, all)[p.Topic])
 	r := rlmm.Retention{Ms: limits.Ms, Bytes: limits.Bytes, KeepsNothing: all[p.Topic].Get("remote.storage.enable") == "false"}
 	if r.Bytes < 0 || r.KeepsNothing {
 		return r, nil

@@ -10,9 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/site"
@@ -57,6 +55,9 @@ type Partition struct {
 
 // NewPlan changes nothing. The site must have been reached.
 func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
+	if r.AllowGaps && !r.FromBucket {
+		return nil, errors.New("--allow-gaps is only for --from-bucket")
+	}
 	if s.Offload && !r.FromBucket {
 		return nil, errors.New("offload mode has no metadata manager to import from; use --from-bucket")
 	}
@@ -131,66 +132,6 @@ func (p *Plan) readPredecessor(ctx context.Context, id segment.Partition) error 
 	copies, err := p.site.Metadata.Copies(id)
 	p.add(id, rlmm.Adoption{Segments: copies}, nil)
 	return err
-}
-
-func (p *Plan) readBucket(ctx context.Context, wanted func(segment.Partition) bool, summaries map[segment.Partition]rlmm.Summary) error {
-	topics, err := catalog.Topics(ctx, p.site.Bucket, "")
-	for _, t := range topics {
-		for _, partition := range t.Partitions {
-			if !wanted(partition.Partition) {
-				continue
-			}
-			if n := partition.Note; summaries[partition.Partition].Refusal != nil || n != nil && (n.Settings["remote.storage.enable"] == "true") == p.site.Offload {
-				return fmt.Errorf("%s was tiered in the other mode; go back to that, or move it over with `tierd restore`", partition)
-			}
-			if err := p.readPartition(ctx, partition, summaries[partition.Partition]); err != nil {
-				return err
-			}
-		}
-	}
-	return err
-}
-
-func (p *Plan) readPartition(ctx context.Context, partition catalog.Partition, recorded rlmm.Summary) error {
-	tiered, err := p.site.Tiered(ctx, partition.Partition)
-	if err != nil { // One partition with no leader must not hold up the others.
-		p.Unchecked = append(p.Unchecked, err.Error())
-		return nil
-	}
-	stored, err := catalog.Load(ctx, p.site.Bucket, partition, nil)
-	if err != nil {
-		return err
-	}
-	if len(stored.Unreadable) > 0 {
-		return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
-	}
-	h := stored.WithDamaged().History
-	if h.Segments, err = sortOutDamage(stored, h.Segments, tiered); err != nil {
-		return err
-	}
-	h.LogStart = partition.LogStart()
-	// A note of an earlier life shows that this one has recorded its log start without knowing these segments.
-	if partition.Note == nil || partition.Note.Life == p.site.Metadata.Life() {
-		h.LogStart = max(h.LogStart, recorded.LogStart)
-	}
-	p.add(partition.Partition, rlmm.Adoption{Segments: h.Segments, Whole: true, LogStart: h.LogStart, EpochStarts: h.EpochStarts}, h.Missing(tiered))
-	return nil
-}
-
-// sortOutDamage turns the damaged segments that sound ones cover into garbage. Others stay, as a reader must get an
-// error there, and not skip. One that the leader still has may be a failed copy, on whose word it would drop its own.
-func sortOutDamage(stored *catalog.Stored, all []segment.Metadata, tiered segment.Range) ([]segment.Metadata, error) {
-	all = slices.Clone(all)
-	for i, m := range all {
-		switch damage := stored.Entries[m.ID.UUID].Damage; {
-		case damage == nil:
-		case stored.History.Covers(m):
-			all[i].State, all[i].EventTime = segment.DeleteStarted, time.Now().UnixMilli()
-		case m.EndOffset > tiered.Last:
-			return nil, fmt.Errorf("%w; the leader still has these records, so if the object is gone for good, delete this segment's manifest and restart the leader", damage)
-		}
-	}
-	return all, nil
 }
 
 func (p *Plan) add(id segment.Partition, a rlmm.Adoption, missing []segment.Range) {

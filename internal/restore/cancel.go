@@ -16,6 +16,7 @@ import (
 // A cancellation is what giving a restore up takes.
 type cancellation struct {
 	deletesTopic bool
+	inUse        bool // The topic has been written to, so it stays, with all its copies.
 	garbage      []segment.Metadata
 	onlyCopies   int // that the source no longer has, and that stay
 }
@@ -42,7 +43,9 @@ func Cancel(ctx context.Context, s *site.Site, topic string, apply bool) (steps 
 	if c.deletesTopic {
 		steps = "delete the unfinished topic, " + steps
 	}
-	if _, exists := s.Cluster.Topics[topic]; exists && !c.deletesTopic {
+	if c.inUse {
+		steps = "free the name " + topic + "; but leave the topic and its copies, as it has been written to. `tierd import --from-bucket` then serves what was copied"
+	} else if _, exists := s.Cluster.Topics[topic]; exists && !c.deletesTopic {
 		steps += "; but leave the topic of that name, which this restore is not known to have made"
 	}
 	if c.onlyCopies > 0 {
@@ -85,11 +88,12 @@ func (h *hold) planCancel(ctx context.Context) (c cancellation, err error) {
 		return c, nil // Nothing has been copied, and a topic of that name is not known to be ours.
 	}
 	topic := h.site.Cluster.Topics[h.topic]
-	c.deletesTopic = topic.ID == o.Target
-	if c.deletesTopic {
-		if err := h.checkUnwritten(ctx, topic); err != nil {
+	if topic.ID == o.Target {
+		// A lost tail of the metadata can bring back the hold of a restore that had ended.
+		if c.inUse, err = h.isWritten(ctx, topic); err != nil || c.inUse {
 			return c, err
 		}
+		c.deletesTopic = true
 	}
 	stored, err := catalog.Topics(ctx, h.site.Bucket, "")
 	if err != nil {
@@ -110,7 +114,7 @@ func (h *hold) planCancel(ctx context.Context) (c cancellation, err error) {
 	return c, nil
 }
 
-func (h *hold) checkUnwritten(ctx context.Context, topic admin.Topic) error {
+func (h *hold) isWritten(ctx context.Context, topic admin.Topic) (bool, error) {
 	starts, ends, err := localOffsets(ctx, h.site, topic, len(topic.Partitions))
 	for i, end := range ends {
 		var seeded int64
@@ -119,13 +123,13 @@ func (h *hold) checkUnwritten(ctx context.Context, topic admin.Topic) error {
 		}
 		neverWritten := end.Offset == 0 || (end.Offset == seeded && starts[i].Offset == seeded)
 		if err == nil && !neverWritten {
-			return fmt.Errorf("the topic %s may hold records that are not in the source; finish the restore, or delete the topic first", h.topic)
+			return true, nil
 		}
 	}
-	return err
+	return false, err
 }
 
-// add sorts the objects of one partition of the new topic. Those that a broker has uploaded are its daemon's to remove.
+// add sorts the objects of one partition of the new topic. Those that the metadata knows are the sweeper's to remove.
 func (c *cancellation) add(ctx context.Context, s *site.Site, source catalog.Partition, target segment.Partition) error {
 	copies, err := catalog.Load(ctx, s.Bucket, catalog.Partition{Partition: target}, nil)
 	if err != nil {
@@ -135,6 +139,14 @@ func (c *cancellation) add(ctx context.Context, s *site.Site, source catalog.Par
 	if err != nil {
 		return err
 	}
+	recorded, err := s.Metadata.Copies(target)
+	if err != nil {
+		return err
+	}
+	isRecorded := map[segment.ID]bool{}
+	for _, m := range recorded {
+		isRecorded[m.ID] = true
+	}
 	inSource := coverOf(originals.History.Segments)
 	for l, err := range s.Bucket.Walk(ctx, target, 0) {
 		if err != nil {
@@ -142,7 +154,9 @@ func (c *cancellation) add(ctx context.Context, s *site.Site, source catalog.Par
 		}
 		switch e := copies.Entries[l.ID.UUID]; {
 		case e != nil && e.BrokerID < 0 && inSource(e.Metadata):
-			c.garbage = append(c.garbage, e.Metadata)
+			if !isRecorded[l.ID] {
+				c.garbage = append(c.garbage, e.Metadata)
+			}
 		case l.Manifest < 0 && inSource(segment.Metadata{StartOffset: l.StartOffset, EndOffset: l.StartOffset}):
 			c.garbage = append(c.garbage, segment.Metadata{ID: l.ID, StartOffset: l.StartOffset, State: segment.CopyFinished})
 		case l.Manifest >= 0:

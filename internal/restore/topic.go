@@ -66,7 +66,7 @@ func (p *Plan) checkSeeded(ctx context.Context, topic admin.Topic, partitions []
 	}
 	for _, partition := range partitions {
 		if start := starts[partition.Index].Offset; start != partition.Next {
-			return fmt.Errorf("%s-%d begins at offset %d, not %d: its broker restarted between the seed and the topic, or a client created the topic; delete the topic",
+			return fmt.Errorf("%s-%d begins at offset %d, not %d: its broker restarted between the seed and the topic, or clients have created or used the topic; run this with --cancel to see what giving it up takes",
 				p.To, partition.Index, start, partition.Next)
 		}
 	}

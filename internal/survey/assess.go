@@ -117,6 +117,8 @@ func (f *facts) judge(p Partition, firstEnd int64) (State, string) {
 		return Stuck, f.summary.Refusal.Error()
 	case f.settings.Get("remote.log.copy.disable") == "true":
 		return Paused, "remote.log.copy.disable=true"
+	case f.Offload && f.settings.Compacted():
+		return Paused, "the topic is compacted"
 	case !f.settings.Tiered(f.Offload):
 		return Paused, "the topic no longer sets local.retention.ms or local.retention.bytes"
 	case f.summary.Followed && !f.KafkasManager:

@@ -173,7 +173,11 @@ func (s Surveyor) gather(ctx context.Context, cluster admin.Cluster, summaries m
 			if err := settings[name].Err; known && errors.Is(err, kerr.TopicAuthorizationFailed) {
 				return nil, fmt.Errorf("read the settings of %s: %w; grant tierd's principal the ACLs that docs/security.md lists", name, err)
 			}
-			if settings[name].Err != nil || !settings[name].Tiered(s.Offload) && (!s.Offload || !known) {
+			tiered := settings[name].Tiered(s.Offload)
+			if !tiered && s.Offload { // It keeps the history that it has.
+				tiered, _ = s.Metadata.Knows(ctx, t.Partition(index)) // With no topic of ours, it has none.
+			}
+			if settings[name].Err != nil || !tiered {
 				continue
 			}
 			if !known {

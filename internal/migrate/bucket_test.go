@@ -2,8 +2,11 @@ package migrate
 
 import (
 	"errors"
+	"fmt"
 	"testing"
+	"time"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -35,6 +38,34 @@ func TestWhatBecomesOfADamagedSegment(t *testing.T) {
 		}
 		if err == nil && (all[0].State != segment.CopyFinished || all[1].State != c.want) {
 			t.Errorf("%s: the states are %d and %d", name, all[0].State, all[1].State)
+		}
+	}
+}
+
+func TestSegmentsBeforeTheLogStartStayDeleted(t *testing.T) {
+	const hour = 3_600_000
+	for _, c := range []struct {
+		limits admin.Limits
+		want   string // whether each of the first two waits
+	}{
+		{admin.Unlimited, "true true"},
+		{admin.Limits{Ms: 90 * hour / 60, Bytes: -1}, "false true"},
+		{admin.Limits{Ms: -1, Bytes: 100}, "false false"},
+		{admin.Limits{Ms: -1, Bytes: 101}, "true true"},
+	} {
+		h := segment.History{LogStart: 25}
+		for i := range int64(3) {
+			h.Segments = append(h.Segments, segment.Metadata{
+				ID: segment.ID{UUID: segment.UUID{byte(i)}}, StartOffset: 10 * i, EndOffset: 10*i + 9, Size: 100,
+				MaxTimestamp: time.Now().UnixMilli() - (2-i)*hour, State: segment.CopyFinished,
+			})
+		}
+		waits := sortOutExpired(h, c.limits)
+		if got := fmt.Sprint(waits[segment.UUID{0}], waits[segment.UUID{1}]); got != c.want {
+			t.Errorf("under %+v: %s, want %s", c.limits, got, c.want)
+		}
+		if h.Segments[1].State != segment.DeleteStarted || h.Segments[2].State != segment.CopyFinished {
+			t.Errorf("the segments are %+v", h.Segments)
 		}
 	}
 }
