@@ -243,45 +243,6 @@ func (m *Manager) checkBucket(ctx context.Context, s *shard, id segment.Partitio
 	return nil
 }
 
-// Recheck withdraws the claim of p if the bucket begins with a segment that the claim has overlooked. An offload
-// broker does not know what it has tiered, so a claim that was made against a wrong or lagging store may be false.
-func (m *Manager) Recheck(ctx context.Context, id segment.Partition) error {
-	var suspect segment.UUID
-	for range 2 { // One that has just been swept is not listed a second time.
-		first, err := m.firstUnknown(ctx, id)
-		if err != nil || first == (segment.UUID{}) {
-			return err
-		}
-		if first != suspect {
-			suspect = first
-			continue
-		}
-		s, err := m.shardOf(ctx, id)
-		if err != nil {
-			return err
-		}
-		return s.write(ctx, tombstone(claimKind, segment.ID{Partition: id}))
-	}
-	return nil
-}
-
-// firstUnknown returns the bucket's first segment of id, if a daemon's claim should have known it and does not.
-func (m *Manager) firstUnknown(ctx context.Context, id segment.Partition) (unknown segment.UUID, err error) {
-	for first, err := range m.opts.Bucket.Segments(ctx, id) {
-		if err != nil {
-			return unknown, err
-		}
-		_, err = m.query(ctx, id, true, func(p *partition) {
-			byCommand := p.claim.meta.BrokerID < 0 // Another attempt of a restore may have left copies.
-			if !byCommand && p.entries[first] == nil {
-				unknown = first
-			}
-		})
-		return unknown, err
-	}
-	return unknown, nil
-}
-
 // checkNothingLost stands in for checkBucket when we cannot see the objects.
 func (m *Manager) checkNothingLost(logStart int64) error {
 	m.mu.Lock()

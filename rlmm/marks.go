@@ -114,9 +114,14 @@ func (m *Manager) SetLogStart(ctx context.Context, p segment.Partition, leaderEp
 	return nil
 }
 
-// AddGap records that offsets were lost before they were copied. Readers may then skip them.
+// AddGap records that offsets were lost before they were copied. Readers may then
+// skip them, so the bucket is asked first whether the metadata has only lost their segments.
 func (m *Manager) AddGap(ctx context.Context, p segment.Partition, leaderEpoch int32, gap segment.Range) error {
-	if err := m.mark(ctx, p, m.markEvent(p, gapKind, leaderEpoch, gap)); err != nil {
+	err := m.confirmClaim(ctx, p)
+	if err == nil {
+		err = m.mark(ctx, p, m.markEvent(p, gapKind, leaderEpoch, gap))
+	}
+	if err != nil {
 		return fmt.Errorf("record a gap in %s: %w", p, err)
 	}
 	return nil

@@ -421,6 +421,7 @@ func TestAfterABindOnlyTheMarkerTellsTheStore(t *testing.T) {
 func TestAClaimThatOverlookedASegmentIsWithdrawn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		d := w.start(1, offload)
+		must(w, d.SetLogStart(w.ctx(), orders, 0, 2))
 		d.copy(2, 3)
 		must(w, d.Recheck(w.ctx(), orders))
 		d.expect(2)
@@ -459,5 +460,29 @@ func TestInHole(t *testing.T) {
 		if hole, _ := d.InHole(w.ctx(), orders, 1, 4); hole {
 			w.Error("a segment that an election has undone makes a hole")
 		}
+	})
+}
+
+func TestAnExpiredSegmentThatComesBackStopsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, offload)
+		d.copy(2, 3)
+		time.Sleep(time.Hour)
+		must(w, d.SetLogStart(w.ctx(), orders, 0, 2))
+		must(w, d.segment(0, 1).Upload(w.ctx(), w.bucket))
+		must(w, d.Recheck(w.ctx(), orders))
+		d.expect(2)
+	})
+}
+
+func TestNoGapIsRecordedWhileTheBucketHasAnUnknownSegment(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1, offload)
+		d.copy(0, 1)
+		must(w, d.segment(2, 3).Upload(w.ctx(), w.bucket))
+		if d.AddGap(w.ctx(), orders, 0, segment.Range{First: 2, Last: 3}) == nil {
+			w.Error("the offsets count as lost")
+		}
+		d.refuses(unknownSegment)
 	})
 }

@@ -28,9 +28,9 @@ type cluster struct {
 	brokers  []*broker
 	topics   map[string]*topic
 
-	metadata                       *fake.Log
-	metadataOffline, metadataFlaky int
-	lostMetadata, usedWrongStore   bool
+	metadata                                *fake.Log
+	metadataOffline, metadataFlaky          int
+	lostMetadata, usedWrongStore, lostAnEnd bool
 }
 
 type topic struct {
@@ -46,7 +46,7 @@ type topic struct {
 
 	source    *topic // that it is restored from
 	restoring bool   // its restore has not ended
-	disturbed bool   // its restore has lost its hold
+	disturbed bool   // its restore has lost its hold, or its retention has been at work before that ended
 }
 
 type partition struct {

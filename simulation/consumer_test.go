@@ -48,9 +48,6 @@ func (p *partition) readOld(offset int64) (next int64, err error) {
 	if p.leader != l || p.epoch != epoch {
 		return offset, kerr.NotLeaderForPartition
 	}
-	if errors.Is(err, errOutOfRange) && p.hadNoWitness() {
-		p.last.ancestor(offset).lower(restorable)
-	}
 	if errors.Is(err, errOutOfRange) {
 		p.denied(p.last.ancestor(offset), "was answered with OFFSET_OUT_OF_RANGE")
 	}
@@ -62,9 +59,10 @@ func (p *partition) readOld(offset int64) (next int64, err error) {
 
 // hadNoWitness reports whether a daemon may have seen nothing that showed that p had been tiered. An
 // offload broker does not know it, so that takes the loss of the metadata, and a store that lacks all of p.
+// In either mode, a lost tail goes unseen if the store has only pretended to take its end.
 func (p *partition) hadNoWitness() bool {
 	c := p.topic.cluster
-	return c.offload && c.lostMetadata && (c.usedWrongStore || p.noteWasAway)
+	return c.lostMetadata && (c.lostAnEnd || (c.offload && (c.usedWrongStore || p.noteWasAway)))
 }
 
 func (l *localLog) fetchThroughPlugin(offset int64) ([]byte, error) {

@@ -152,6 +152,9 @@ func (p *partition) served(from int64, data []byte, last *record) (next int64) {
 
 // denied is for an answer that makes a consumer go on without r.
 func (p *partition) denied(r *record, how string) {
+	if p.hadNoWitness() {
+		r.lower(restorable)
+	}
 	if r.debt == readable {
 		p.w().fail("%s: offset %d %s", p, r.offset, how)
 	}

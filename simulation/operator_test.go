@@ -24,6 +24,7 @@ func (w *world) heal() {
 		w.producing = false
 		for _, t := range w.topics {
 			t.ageRecords()
+			t.disturbed = t.disturbed || (t.restoring && t.retention() >= 0)
 			t.settings["retention.ms"] = "-1" // So what is owed stands still while it is checked.
 		}
 		for _, c := range w.clusters {

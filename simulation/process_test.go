@@ -129,6 +129,7 @@ func (p *process) storeCall(ctx context.Context, call string, do func() error) e
 			fails = w.weather.down > 0 || (w.weather.flaky > 0 && w.chance(10))
 			losesReply = w.weather.flaky > 0 && w.chance(10)
 			pretends = w.weather.lying > 0 && isWrite(call) && w.chance(10)
+			p.cluster.lostAnEnd = p.cluster.lostAnEnd || (pretends && strings.Contains(call, "/end."))
 		})
 		time.Sleep(delay)
 		switch {

@@ -204,7 +204,22 @@ func (p *Plan) planOne(ctx context.Context, reader *fetch.Reader, source catalog
 		partition.Gaps = append(partition.Gaps, segment.Range{First: partition.End, Last: d.End - 1})
 	}
 	partition.continueAt(d.Next)
+	if err != nil || !p.resumes() {
+		return partition, err
+	}
+	// What the source has regained since the partition was released does not reach it any more.
+	recorded, served, err := p.site.Metadata.ServedCopies(ctx, p.site.Cluster.Topics[p.To].Partition(source.Index))
+	if served {
+		partition.Gaps = gapsIn(recorded, segment.Range{First: d.Start, Last: d.End - 1})
+	}
 	return partition, err
+}
+
+func gapsIn(recorded []segment.Metadata, offsets segment.Range) []segment.Range {
+	holdsNothing := func(m segment.Metadata) bool { return m.State != segment.CopyFinished || isFiller(m) }
+	h := segment.History{Segments: slices.DeleteFunc(recorded, holdsNothing)}
+	slices.SortFunc(h.Segments, func(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) })
+	return h.Missing(offsets)
 }
 
 // restored reports whether the topic that exists is what this plan would make.
