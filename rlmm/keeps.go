@@ -34,6 +34,13 @@ func (m *Manager) KeepSource(ctx context.Context, topic string, source segment.U
 	if err := m.ConfirmStore(ctx); err != nil {
 		return err
 	}
+	life, err := readLife(ctx, m.opts.Bucket, m.Life())
+	if err == nil && life.Heartbeat.IsZero() { // With none, the keep would never lapse.
+		err = m.beat(ctx, life)
+	}
+	if err != nil {
+		return err
+	}
 	name := fmt.Sprintf(keepFormat, source, targetDigest(topic), rand.Text())
 	return m.opts.Bucket.PutLifeObject(ctx, lifeFolder(m.Life())+name)
 }

@@ -179,7 +179,7 @@ func TestTheGoldenNote(t *testing.T) {
 }
 
 func TestTheGoldenNoteOfALife(t *testing.T) {
-	note := rsm.Note{ClusterID: "cluster", Life: segment.UUID{7}, EpochStarts: []segment.EpochStart{{Epoch: 4, Start: 150, Previous: 2}}, LatestEpoch: new(int32(4))}
+	note := rsm.Note{ClusterID: "cluster", Life: segment.UUID{7}, EpochStarts: []segment.EpochStart{{Epoch: 4, Start: 150, Previous: 2}}, StartEpoch: new(int32(4))}
 	store := fake.NewStore()
 	bucket, key := newBucket(t, store, rsm.Options{}), "tierd-topics/plain-KXzouFfuSVe81Oxi-UVyfA/0.json"
 	must(t, bucket.WriteNote(t.Context(), sample(t).ID.Partition, note))

@@ -31,8 +31,8 @@ type Note struct {
 	Life segment.UUID `json:"life,omitzero"`
 	// EpochStarts are those of the leader's log.
 	EpochStarts []segment.EpochStart `json:"epochStarts,omitempty"`
-	// LatestEpoch is set if the leader knows only one, as when its log start has just passed an election.
-	LatestEpoch *int32 `json:"latestEpoch,omitempty"`
+	// StartEpoch is that of the record at LogStart, if the leader knows it, and no longer how that epoch began.
+	StartEpoch *int32 `json:"logStartEpoch,omitempty"`
 }
 
 type noteJSON struct {

@@ -26,8 +26,8 @@ type History struct {
 	LogStartEpoch int32        // the leader epoch in which it was recorded
 	Gaps          []Range      // offsets that are recorded as lost, by first offset
 	EpochStarts   []EpochStart // those that are known apart from the segments' own, in any order
-	// Latest, if set, is a leader's only epoch, which may have begun before the offset that it gives.
-	Latest *Epoch
+	// Earliest, if set, is a leader's oldest epoch, which may have begun before the offset that it gives.
+	Earliest *Epoch
 }
 
 // A Tip is the leader's word on its log: the end, and the epochs that it still
@@ -132,7 +132,7 @@ func (h *History) Covers(m Metadata) bool {
 // Tip stands in for the leader's, where there is none to ask. The log is that
 // of the newest epoch that is known, and ends with the last of its stored offsets.
 func (h *History) Tip() Tip {
-	newest := *cmp.Or(h.Latest, &Epoch{Epoch: -1})
+	newest := *cmp.Or(h.Earliest, &Epoch{Epoch: -1})
 	for _, s := range h.EpochStarts {
 		if s.Epoch > newest.Epoch {
 			newest = Epoch{s.Epoch, s.Start}
@@ -213,6 +213,9 @@ func (h *History) epochEvidence() (starts map[int32]EpochStart, stored map[int32
 	starts, stored = map[int32]EpochStart{}, map[int32]Range{}
 	for _, s := range h.EpochStarts {
 		starts[s.Epoch] = s
+	}
+	if e := h.Earliest; e != nil {
+		stored[e.Epoch] = Range{e.Start, e.Start}
 	}
 	for i := range h.Segments {
 		previous := int32(-1)

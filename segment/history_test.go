@@ -181,9 +181,13 @@ func TestCovers(t *testing.T) {
 }
 
 // The log start has passed an unclean election, and nothing of the new leader's is stored yet.
-func TestALeadersOnlyEpochUndoesTheOlderOnes(t *testing.T) {
-	h := segment.History{Segments: []segment.Metadata{stored('a', 0, 19, 0, 0)}, LogStart: -1, Latest: &segment.Epoch{Epoch: 3, Start: 12}}
+func TestALeadersOldestEpochUndoesTheOlderOnes(t *testing.T) {
+	h := segment.History{Segments: []segment.Metadata{stored('a', 0, 19, 0, 0)}, LogStart: -1, Earliest: &segment.Epoch{Epoch: 3, Start: 12}}
 	if got := show(h.Log(h.Tip())); got != "0-11:a" {
 		t.Errorf("the log is %s", got)
+	}
+	h.EpochStarts = []segment.EpochStart{{Epoch: 4, Start: 15, Previous: 3}}
+	if got := show(h.Log(h.Tip())); got != "0-11:a" {
+		t.Errorf("after one more election, the log is %s", got)
 	}
 }

@@ -186,7 +186,10 @@ func (w *world) checkGarbage() {
 			for _, t := range named {
 				for _, p := range t.partitions {
 					inGrace := c.grace && time.Since(summaries[p.id].Deleted) < time.Hour
-					inUse[p.noteKey()] = inGrace || w.clusters[0].id == w.clusters[1].id
+					inUse[p.noteKey()] = w.clusters[0].id == w.clusters[1].id
+					if inGrace { // Its deletion was only proven after the eight days.
+						spared[fmt.Sprintf("%s-%s", t.name, t.id)] = true
+					}
 				}
 				for i := 0; !t.gone && i < len(t.partitions); i++ {
 					copies, _ := s.Metadata.Copies(t.partitions[i].id)

@@ -112,11 +112,12 @@ type restoration struct {
 	request restore.Request
 	// promised has, by partition, the offsets that the bucket held when the restore first said that it was copying them.
 	promised map[int32][]int64
-	ended    bool
+	// unsound says that the source was itself being restored, so that its objects may have been any attempt's.
+	unsound bool
 }
 
 func (c *cluster) newRestoration(source *topic, to string, includeExpired bool) *restoration {
-	r := &restoration{cluster: c, source: source, request: restore.Request{
+	r := &restoration{cluster: c, source: source, unsound: source.restoring, request: restore.Request{
 		Topic: source.name, TopicID: source.id.String(), To: to, IncludeExpired: includeExpired, Replicas: 1,
 	}}
 	c.w.restorations = append(c.w.restorations, r)
@@ -174,12 +175,11 @@ func inGap(p restore.Partition, offset int64) bool {
 // end makes the new topic owe what the plan says that it has.
 func (r *restoration) end(plan *restore.Plan, id segment.UUID) {
 	w, t := r.cluster.w, r.cluster.topics[plan.To]
-	r.ended = true
 	if t == nil || t.id != id || !t.restoring {
 		return
 	}
 	t.restoring = false
-	if plan.State == restore.Done || t.disturbed {
+	if plan.State == restore.Done || t.disturbed || r.unsound {
 		return
 	}
 	for _, planned := range plan.Partitions {

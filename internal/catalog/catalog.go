@@ -49,8 +49,8 @@ func (p Partition) History() segment.History {
 		return segment.History{LogStart: -1}
 	}
 	h := segment.History{LogStart: p.Note.LogStart, EpochStarts: slices.Clone(p.Note.EpochStarts)}
-	if p.Note.LatestEpoch != nil {
-		h.Latest = &segment.Epoch{Epoch: *p.Note.LatestEpoch, Start: p.Note.LogStart}
+	if p.Note.StartEpoch != nil {
+		h.Earliest = &segment.Epoch{Epoch: *p.Note.StartEpoch, Start: p.Note.LogStart}
 	}
 	for _, gap := range p.Note.Gaps {
 		h.Gaps = append(h.Gaps, segment.Range{First: gap[0], Last: gap[1]})

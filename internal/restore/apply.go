@@ -39,6 +39,9 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 	if err := p.bind(ctx, h, waiting, progress); err != nil {
 		return err
 	}
+	if err := p.checkGaps(ctx, h); err != nil {
+		return err
+	}
 	progress("adding the replicas", 0, 0)
 	if err := p.replicate(ctx, h); err != nil {
 		return err
@@ -145,6 +148,24 @@ func (p *Plan) release(ctx context.Context, h *hold, c *copier) error {
 		return err
 	}
 	return p.site.Metadata.Adopt(ctx, c.to, rlmm.Adoption{Segments: segments, LogStart: c.plan.Start})
+}
+
+// checkGaps fails if another attempt, which saw less of the source, has released a partition with gaps that this plan does not list.
+func (p *Plan) checkGaps(ctx context.Context, h *hold) error {
+	for _, partition := range p.Partitions {
+		to := segment.Partition{TopicID: h.order.Target, Topic: p.To, Index: partition.Index}
+		recorded, _, err := p.site.Metadata.ServedCopies(ctx, to)
+		if err != nil {
+			return err
+		}
+		listed := segment.History{Gaps: partition.emptyOffsets()}
+		for _, gap := range gapsIn(recorded, segment.Range{First: partition.Start, Last: partition.End - 1}) {
+			if !listed.Lost(gap) {
+				return fmt.Errorf("%s lacks offsets %d to %d, as another run has restored it; run this again to see its gaps, and to finish it", to, gap.First, gap.Last)
+			}
+		}
+	}
+	return nil
 }
 
 // tidy does nothing while the partition is not served: another attempt may yet record any copy.

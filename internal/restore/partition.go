@@ -203,6 +203,18 @@ func isFiller(m segment.Metadata) bool {
 	return m.Size == segment.BatchHeaderSize && m.MaxTimestamp < 0
 }
 
+// emptyOffsets returns its gaps, and those that the source has from a restore of its own, by first offset.
+func (p *Partition) emptyOffsets() []segment.Range {
+	empty := slices.Clone(p.Gaps)
+	for _, part := range p.parts {
+		if part.source != nil && isFiller(part.source.Metadata) {
+			empty = append(empty, part.Range)
+		}
+	}
+	slices.SortFunc(empty, func(a, b segment.Range) int { return cmp.Compare(a.First, b.First) })
+	return empty
+}
+
 // fill covers offsets that hold no records: a broker answers "out of range" for those that no segment covers.
 func (p *Partition) fill(from, to int64) {
 	for ; from < to; from += batches.MaxSpan {

@@ -154,8 +154,8 @@ func (f *facts) note() *rsm.Note {
 		Replicas: int16(len(f.topic.Partitions[f.summary.Partition.Index].Replicas)),
 	}
 	// An offload daemon has recorded how that epoch began.
-	if !f.Offload && len(f.epochs) == 1 && f.epochs[0].Start == f.start {
-		n.LatestEpoch = &f.epochs[0].Epoch
+	if !f.Offload && f.start > 0 && len(f.epochs) > 0 && f.epochs[0].Start == f.start {
+		n.StartEpoch = &f.epochs[0].Epoch
 	}
 	if f.Offload {
 		n.LogStart = max(f.summary.LogStart, 0)
