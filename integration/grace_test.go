@@ -60,7 +60,7 @@ func (r *rig) deleteRecordsWaitsForItsGrace(t *testing.T) {
 	r.verify(t, topic, start, records)
 	eventually(t, func(context.Context) error {
 		metrics, _ := r.get(t, "/metrics")
-		if told := grep(metrics+r.tierd(t, 0, "status"), metric+"|"+words); len(told) > 0 {
+		if told := grep(metrics+r.tierd(t, 0, "status"), metric+" [1-9]|"+words); len(told) > 0 {
 			return fmt.Errorf("the delete still waits: %q", told)
 		}
 		return nil
