@@ -130,7 +130,10 @@ func (w *world) checkTopic(t *topic) {
 		restored := w.clusters[1].topics[r.request.To]
 		served := restored.read()
 		for i, p := range t.partitions {
-			copies := restored.partitions[i].last.lineage()
+			var copies []*record
+			if i < len(restored.partitions) { // With no note, a restore ends with the last partition that has a segment.
+				copies = restored.partitions[i].last.lineage()
+			}
 			for _, owed := range p.records {
 				if !slices.Contains(missing, owed) {
 					continue
