@@ -263,13 +263,14 @@ func (s lyingStore) Folders(ctx context.Context, prefix string) iter.Seq2[string
 // A pipeListener stands for a daemon's socket.
 type pipeListener struct {
 	ctx         context.Context
+	closed      context.Context
 	close       context.CancelFunc
 	connections chan net.Conn
 }
 
 func newPipeListener(ctx context.Context) *pipeListener {
-	l := &pipeListener{connections: make(chan net.Conn)}
-	l.ctx, l.close = context.WithCancel(ctx)
+	l := &pipeListener{ctx: ctx, connections: make(chan net.Conn)}
+	l.closed, l.close = context.WithCancel(context.Background())
 	return l
 }
 
@@ -277,7 +278,7 @@ func (l *pipeListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.connections:
 		return conn, nil
-	case <-l.ctx.Done():
+	case <-l.closed.Done(): // As with a real socket, the end of the daemon's context does not close it.
 		return nil, net.ErrClosed
 	}
 }
@@ -288,6 +289,8 @@ func (l *pipeListener) dial() (net.Conn, error) {
 	case l.connections <- socket{far}:
 		return near, nil
 	case <-l.ctx.Done():
+		return nil, errDead
+	case <-l.closed.Done():
 		return nil, errDead
 	}
 }
