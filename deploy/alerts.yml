@@ -119,6 +119,16 @@ groups:
           command: tierd status
           runbook: docs/operating.md#tierdleaderlacksepochs
 
+      - alert: TierdTopicCompacted
+        expr: max_over_time(tierd_refused{cause="compacted"}[2m]) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: A topic with records in the bucket has become compacted, so tierd on {{ $labels.instance }} does not serve them.
+          description: Set cleanup.policy=delete on the topic that tierd status names, before the cleaner drops its tombstones.
+          command: tierd status
+          runbook: docs/operating.md#tierdtopiccompacted
+
       - alert: TierdMetadataRefused
         expr: max_over_time(tierd_refused{cause="metadata"}[2m]) == 1
         for: 5m

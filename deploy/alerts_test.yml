@@ -193,6 +193,7 @@ tests:
       - { series: 'tierd_refused{instance="b",cause="other_keys"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="u",cause="unlisted"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="c",cause="leader_epochs"}', values: 1+0x20 }
+      - { series: 'tierd_refused{instance="e",cause="compacted"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="d",cause="metadata"}', values: 1+0x20 }
       - { series: 'tierd_refused{instance="a",cause="metadata"}', values: 0+0x20 }
       - { series: 'tierd_ready{instance="a"}', values: 0+0x20 }
@@ -235,6 +236,15 @@ tests:
               description: Move the leadership of the partition that tierd status names to another replica.
               command: tierd status
               runbook: docs/operating.md#tierdleaderlacksepochs
+      - alertname: TierdTopicCompacted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: e, cause: compacted }
+            exp_annotations:
+              summary: A topic with records in the bucket has become compacted, so tierd on e does not serve them.
+              description: Set cleanup.policy=delete on the topic that tierd status names, before the cleaner drops its tombstones.
+              command: tierd status
+              runbook: docs/operating.md#tierdtopiccompacted
       - alertname: TierdMetadataRefused
         eval_time: 5m
         exp_alerts:

@@ -197,7 +197,7 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 			return nil
 		})
 	}
-	interrupt("restore", "orders", "--replicas", "2")
+	interrupt("restore", "orders", "--replicas", "2", "--skip-offsets", "0")
 	r.crash(t, r.broker)
 	r.revive(t, r.broker)
 	wantText(t, tierd(t, file, 0, "restore", "orders", "--replicas", "2", "--apply"), "An earlier attempt has begun", "orders is restored")
@@ -205,7 +205,7 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 		t.Errorf("the restore downloaded %v", reads)
 	}
 	wantText(t, tierd(t, file, 2, "restore", "orders"), "2 topics have had the name orders", l.id())
-	wantText(t, tierd(t, file, 0, "restore", "orders", "--topic-id", l.id(), "--apply"), "restored already")
+	wantText(t, tierd(t, file, 0, "restore", "orders", "--topic-id", l.id(), "--skip-offsets", "0", "--apply"), "restored already")
 	for _, b := range r.Brokers {
 		if folders, _ := filepath.Glob(b.LogDir() + "*/orders-*"); len(folders) != 3 {
 			t.Errorf("broker %d has %v", b.ID, folders)

@@ -369,11 +369,11 @@ func TestRestoreFromLastRelease(t *testing.T) {
 		check(t, r.Start(t.Context()))
 		r.awaitMetadata(t)
 		wantText(t, r.tierd(t, 0, "restore", topic, "--apply"), "max.message.bytes=2000000", topic+" is restored")
-		if start, next := r.logStart(t, topic), r.endOf(t, topic); start != 0 || next != end {
-			t.Fatalf("%s has the offsets %d to %d, want 0 to %d", topic, start, next, end)
+		if start, next := r.logStart(t, topic), r.endOf(t, topic); start != 0 || next != end+aBillion {
+			t.Fatalf("%s has the offsets %d to %d, want 0 to %d", topic, start, next, end+aBillion)
 		}
 		r.appendTo(t, r.client, topic, 1)
-		r.goesOn(t, topic, end)
+		r.goesOn(t, topic, end+aBillion)
 
 		remove := []string{"gc", "--topic-id", id, "--apply"}
 		wantText(t, r.tierd(t, 1, append(remove, "--older-than", "0s")...), "keep +orders +"+id+" .*add --life none")

@@ -63,6 +63,9 @@ func (md *metadata) find(ctx context.Context, p segment.Partition, epoch int32, 
 	if err := md.lookups.keep(m.ID, epochs, snapshot); err != nil {
 		return m, false, retryLater(err)
 	}
+	if m.IsFiller() {
+		m = md.steps.note(m, offset)
+	}
 	return m, true, nil
 }
 

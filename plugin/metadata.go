@@ -35,6 +35,7 @@ type metadata struct {
 	broker    leader.Broker
 	lineage   lineage
 	lookups   lookups
+	steps     steps
 	deletes   unexplainedLog
 	reader    *fetch.Reader // nil with another storage manager
 }
@@ -159,6 +160,7 @@ func (md *metadata) query(ctx context.Context, o op, r *request) ([]byte, error)
 			return nil, err
 		}
 		page, err := md.manager.List(ctx, p, epoch, last, limit)
+		md.dateFillers(page)
 		return segmentList(page...), err
 	}
 	return nil, errMalformed

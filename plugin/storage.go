@@ -164,6 +164,9 @@ func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r
 	if r.done() != nil || want > maxRead {
 		return nil, errMalformed
 	}
+	if m.IsFiller() {
+		return md.readFiller(m, position), nil
+	}
 	s, err := st.reader.Open(ctx, m)
 	if err != nil {
 		return nil, err

@@ -14,7 +14,11 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-const callTimeout = 15 * time.Second
+const (
+	callTimeout = 15 * time.Second
+	// shareGroupsTimeout is short, as every broker is asked, and one that is frozen must not hold the copies up.
+	shareGroupsTimeout = 3 * time.Second
+)
 
 // ErrPluginBroker means that the broker has tiered storage on.
 var ErrPluginBroker = errors.New("the broker has remote.log.storage.system.enable=true, and would take the daemon's trims for expiry, " +
@@ -27,6 +31,10 @@ type lead struct {
 	cluster string
 	policy  policy
 	refusal error // why the topic cannot be tiered, though it asks to be
+	// unread, if set, is the first offset that a share group has yet to read. Those read only from the broker's disk.
+	unread *int64
+	// unsure is why it is not known whether one has.
+	unsure error
 }
 
 // A broker is the one beside which the daemon runs.
@@ -76,10 +84,27 @@ func (b kafkaBroker) leads(ctx context.Context) (leads []lead, err error) {
 		p.retentionMs, p.retentionBytes = longest.Ms, longest.Bytes
 		leads[i].policy, leads[i].refusal = p, refusal
 	}
+	b.addShareGroups(ctx, leads)
 	return leads, nil
 }
 
-// policyOf returns a policy that does nothing with any error.
+// addShareGroups never fails, as only the trims must wait for its answer.
+func (b kafkaBroker) addShareGroups(ctx context.Context, leads []lead) {
+	if !slices.ContainsFunc(leads, func(l lead) bool { return l.policy.tiered }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, shareGroupsTimeout)
+	defer cancel()
+	groups, err := b.admin.ShareGroups(ctx)
+	for i, l := range leads {
+		if group, reads := groups[l.Partition]; reads || err != nil {
+			leads[i].unread, leads[i].unsure = &group.Start, err
+		}
+	}
+}
+
+// policyOf returns a policy that does nothing if the settings cannot be read. That of a topic
+// which cannot be tiered still has its retention, for the history that it may have from before.
 func policyOf(topic admin.Settings) (policy, error) {
 	none := policy{retentionMs: -1, retentionBytes: -1}
 	if errors.Is(topic.Err, kerr.UnknownTopicOrPartition) { // It is being created or deleted.
@@ -93,11 +118,8 @@ func policyOf(topic admin.Settings) (policy, error) {
 	if err != nil {
 		return none, err
 	}
-	tiered, err := topic.Offloaded()
-	if err != nil || topic.Compacted() {
-		return none, err
-	}
-	return policy{tiered: tiered, localMs: local.Ms, localBytes: local.Bytes, retentionMs: whole.Ms, retentionBytes: whole.Bytes}, nil
+	tiered, refusal := topic.Offloaded()
+	return policy{tiered: tiered, localMs: local.Ms, localBytes: local.Bytes, retentionMs: whole.Ms, retentionBytes: whole.Bytes}, refusal
 }
 
 func (b kafkaBroker) offsets(ctx context.Context, l lead) (start, stable int64, err error) {

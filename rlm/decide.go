@@ -32,12 +32,16 @@ type state struct {
 	local         []localSegment  // the last is open
 	history       *segment.History
 	wasOpen       *localSegment // the open segment at the last look, if there was one
+	// ownStart, if this daemon has looked before in this term, is as far as it has seen or had the broker trimmed.
+	ownStart *int64
+	unread   *int64 // the first offset that a share group has yet to read
 }
 
 // A plan is what to do about a state, in this order.
 type plan struct {
 	holes    []segment.Range      // neither on the broker nor in the bucket, and not yet recorded
 	epochs   []segment.EpochStart // to record
+	dropped  int64                // the broker's log start, to record if something other than tierd has moved it, or 0
 	logStart int64                // to record, or -1
 	expired  []segment.UUID       // to delete
 	trim     int64                // the broker's new log start, or -1
@@ -69,6 +73,9 @@ func decide(s state) plan {
 	if start != s.history.LogStart {
 		p.logStart = start
 	}
+	if s.start > max(start, h.Dropped) && s.movedByOthers() {
+		p.dropped = s.start
+	}
 	for _, e := range segment.StartsOf(s.epochs) {
 		if e.Start > start && !slices.Contains(h.EpochStarts, e) {
 			p.epochs = append(p.epochs, e)
@@ -87,6 +94,16 @@ func decide(s state) plan {
 }
 
 func (s state) tip(end int64) segment.Tip { return segment.Tip{End: end, Epochs: s.epochs} }
+
+// movedByOthers reports whether the broker's log start is surely not where a daemon has trimmed it to.
+func (s state) movedByOthers() bool {
+	if s.ownStart != nil {
+		return s.start > *s.ownStart
+	}
+	// Only this broker's daemon can have trimmed up to a record of this term, and it does so where a segment begins.
+	beginsSegment := slices.ContainsFunc(s.local, func(l localSegment) bool { return l.base == s.start })
+	return !beginsSegment && segment.EpochAt(s.epochs, s.start-1) == s.leaderEpoch
+}
 
 // expiredInPlace reports whether the records from offset on, which the broker
 // has dropped, were never due to be copied: the topic is no longer tiered, or
@@ -149,7 +166,12 @@ func (s state) expire(stored []segment.Span, progress int64) int64 {
 	start := int64(-1)
 	for _, span := range stored {
 		total -= sizeOf(span)
-		if limit := s.policy.retentionBytes; !s.tooOld(span.Segment.MaxTimestamp, s.policy.retentionMs) && (limit < 0 || total < limit) {
+		tooLarge := s.policy.retentionBytes >= 0 && total >= s.policy.retentionBytes
+		// A consumer may yet resume inside a filler. So that counts from the restore, and goes sooner only with a later segment.
+		if span.Segment.IsFiller() && !tooLarge && !s.tooOld(span.Segment.EventTime, s.policy.retentionMs) {
+			continue
+		}
+		if !tooLarge && !s.tooOld(span.Segment.MaxTimestamp, s.policy.retentionMs) {
 			break
 		}
 		start = span.Last + 1
@@ -174,7 +196,7 @@ func (s state) garbage(stored []segment.Span, start int64) (ids []segment.UUID) 
 }
 
 // trimPoint returns the end of the last local segment that local retention
-// lets go, and that is wholly in the bucket.
+// lets go, that is wholly in the bucket, and that every share group has read.
 func (s state) trimPoint(progress int64) int64 {
 	var total int64
 	for _, l := range s.local {
@@ -187,7 +209,9 @@ func (s state) trimPoint(progress int64) int64 {
 		// One record that is dated in the future must not keep its segment, and all after it, on the disk.
 		tooOld := s.tooOld(min(l.maxTimestamp, l.written), s.policy.localMs)
 		due := tooOld || (s.policy.localBytes >= 0 && total >= s.policy.localBytes)
-		if end > s.start && (!s.policy.tiered || !due || end > progress) {
+		isRead := s.unread == nil || end <= *s.unread
+		mayGo := s.policy.tiered && due && end <= progress && isRead
+		if end > s.start && !mayGo {
 			break
 		}
 		point = max(point, end)

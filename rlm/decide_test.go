@@ -30,6 +30,8 @@ func locals(bases ...int64) (local []localSegment) {
 func TestDecide(t *testing.T) {
 	const none = -1
 	first := []segment.UUID{{0, 9}}
+	filler := copyOf(0, 9)
+	filler.Size, filler.MaxTimestamp, filler.EventTime = segment.BatchHeaderSize, -1, 99
 	for name, c := range map[string]struct {
 		change func(*state)
 		want   plan
@@ -78,6 +80,25 @@ func TestDecide(t *testing.T) {
 				s.wasOpen, s.policy.retentionMs = &s.local[3], 10
 				s.start, s.local, s.history = 35, locals(35, 35), &segment.History{LogStart: 30}
 			}, plan{logStart: 35, trim: none}},
+		"a share group holds the trim back":     {func(s *state) { s.unread = new(int64(19)) }, plan{logStart: none, trim: 10, copies: []int{2}}},
+		"also before its first acknowledgement": {func(s *state) { s.unread = new(int64(-1)) }, plan{logStart: none, trim: none, copies: []int{2}}},
+		"but not the expiry": {
+			func(s *state) { s.unread, s.policy.retentionBytes = new(int64(0)), 25 }, plan{logStart: 10, expired: first, trim: 10, copies: []int{2}}},
+		"a start that others have moved is recorded": {
+			func(s *state) { s.start, s.ownStart = 10, new(int64(0)) }, plan{dropped: 10, logStart: none, trim: 20, copies: []int{2}}},
+		"also after a restart, inside a segment": {func(s *state) { s.start = 12 }, plan{dropped: 12, logStart: none, trim: 20, copies: []int{2}}},
+		"but not its own trim":                   {func(s *state) { s.start, s.ownStart = 10, new(int64(10)) }, plan{logStart: none, trim: 20, copies: []int{2}}},
+		"nor one of an earlier leader": {
+			func(s *state) {
+				s.start, s.leaderEpoch, s.epochs = 12, 1, append(s.epochs, segment.Epoch{Epoch: 1, Start: 35})
+			},
+			plan{epochs: []segment.EpochStart{{Epoch: 1, Start: 35}}, logStart: none, trim: 20, copies: []int{2}}},
+		"nor a delete through the gateway": {
+			func(s *state) { s.start, s.ownStart, s.history.LogStart = 5, new(int64(0)), 5 }, plan{logStart: none, trim: 20, copies: []int{2}}},
+		"a filler counts from its restore": {
+			func(s *state) { s.policy.retentionMs, s.history.Segments[0] = 90, filler }, plan{logStart: none, trim: 20, copies: []int{2}}},
+		"and holds no later segment back": {
+			func(s *state) { s.policy.retentionMs, s.history.Segments[0] = 80, filler }, plan{logStart: 20, expired: []segment.UUID{{0, 9}, {10, 19}}, trim: 20, copies: []int{2}}},
 		"a topic that is no longer tiered is left alone": {func(s *state) { s.policy.tiered = false }, plan{logStart: none, trim: none}},
 	} {
 		s := state{
@@ -102,8 +123,9 @@ func TestPolicy(t *testing.T) {
 		"set on the topic":  {"t", "local.retention.bytes", "5", "delete", kmsg.ConfigSourceDynamicTopicConfig, policy{true, 70, 5, 70, -1}, false},
 		"no cleanup":        {"t", "local.retention.ms", "5", "", kmsg.ConfigSourceDynamicTopicConfig, policy{true, 5, -1, -1, -1}, false},
 		"only the broker's": {"t", "local.retention.ms", "5", "delete", kmsg.ConfigSourceStaticBrokerConfig, policy{false, 5, -1, 70, -1}, false},
-		"compacted":         {"t", "local.retention.ms", "5", "compact,delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 0, 0, -1, -1}, true},
-		"internal":          {"__t", "local.retention.ms", "5", "delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 0, 0, -1, -1}, true},
+		"compacted":         {"t", "local.retention.ms", "5", "compact,delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 5, -1, 70, -1}, true},
+		"only compacted":    {"t", "local.retention.ms", "5", "compact", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 5, -1, -1, -1}, true},
+		"internal":          {"__t", "local.retention.ms", "5", "delete", kmsg.ConfigSourceDynamicTopicConfig, policy{false, 5, -1, 70, -1}, true},
 	} {
 		topic := kadm.ResourceConfig{Name: c.topic}
 		for key, value := range map[string]string{"retention.ms": "70", "retention.bytes": "-1", "local.retention.ms": "-2", "local.retention.bytes": "-2", "cleanup.policy": c.cleanup} {

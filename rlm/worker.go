@@ -1,12 +1,14 @@
 package rlm
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -36,8 +38,11 @@ type worker struct {
 	stop context.CancelFunc
 
 	local     []localSegment // as last listed
+	ownStart  *int64         // see state
 	holeSince time.Time
-	rechecked bool
+	// droppedSince is when it recorded a log start that others have moved, until it has logged that.
+	droppedSince time.Time
+	rechecked    bool
 }
 
 func (w *worker) run(ctx context.Context) {
@@ -86,7 +91,9 @@ func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
 		return false, err
 	}
 	// Copies go on though a trim fails, as for a missing ACL: the broker's own retention does not wait for them.
-	trimmed := w.trim(ctx, l, p.trim)
+	w.ownStart = new(max(s.start, p.trim, *cmp.Or(w.ownStart, new(int64(0)))))
+	w.logDropped(l, s.history)
+	trimmed := cmp.Or(w.trim(ctx, l, p.trim), l.unsure)
 	for _, i := range p.copies {
 		if err := w.copy(ctx, l, dir, s, i); err != nil {
 			return false, err
@@ -101,7 +108,7 @@ func (w *worker) turn(ctx context.Context, l lead) (more bool, err error) {
 func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	s = state{now: time.Now(), policy: l.policy, leaderEpoch: l.epoch}
+	s = state{now: time.Now(), policy: l.policy, leaderEpoch: l.epoch, ownStart: w.ownStart, unread: l.unread}
 	// The epochs first: a trim cuts them, and they must reach back to the start.
 	if s.epochs, err = dir.epochs(); err != nil {
 		return s, err
@@ -146,6 +153,12 @@ func (w *worker) record(ctx context.Context, l lead, p plan) error {
 		}
 		w.holeSince = time.Time{}
 	}
+	if p.dropped > 0 {
+		if err := w.Metadata.AddDropped(ctx, l.Partition, l.epoch, p.dropped); err != nil {
+			return err
+		}
+		w.droppedSince = time.Now()
+	}
 	if err := w.Metadata.AddEpochs(ctx, l.Partition, p.epochs...); err != nil {
 		return err
 	}
@@ -160,6 +173,17 @@ func (w *worker) record(ctx context.Context, l lead, p plan) error {
 	}
 	_, err := w.Metadata.Delete(ctx, l.Partition, rlmm.Explained, updates...)
 	return err
+}
+
+// logDropped waits as long as for a hole, as a DeleteRecords through the gateway looks the same at first.
+func (w *worker) logDropped(l lead, h *segment.History) {
+	if w.droppedSince.IsZero() || time.Since(w.droppedSince) < holePatience {
+		return
+	}
+	w.droppedSince = time.Time{}
+	if h.Dropped > max(h.LogStart, 0) {
+		w.Logger.Warn(admin.DroppedPastGateway(l.Partition, h.Dropped))
+	}
 }
 
 // trim does nothing for a negative offset.

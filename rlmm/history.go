@@ -34,7 +34,7 @@ func (m *Manager) History(ctx context.Context, p segment.Partition, fresh bool) 
 // buildHistory leaves out the segments that end before from.
 func (p *partition) buildHistory(from int64) *segment.History {
 	start := p.logStart()
-	h := &segment.History{LogStart: start.offset, LogStartEpoch: start.epoch, Gaps: p.gaps(), EpochStarts: p.epochStarts()}
+	h := &segment.History{LogStart: start.offset, LogStartEpoch: start.epoch, Gaps: p.gaps(), Dropped: p.dropped(), EpochStarts: p.epochStarts()}
 	if x := p.listed[AllEpochs]; x != nil {
 		x.AscendGreaterOrEqual(&entry{start: from - x.span}, func(e *entry) bool {
 			if e.stored() && e.end >= from {
@@ -52,6 +52,30 @@ func (m *Manager) HistoryFrom(id segment.Partition, from int64) (h *segment.Hist
 	h = (&partition{}).buildHistory(from)
 	err = m.inspect(id, func(p *partition) { h = p.buildHistory(from) })
 	return h, err
+}
+
+// FirstOffset returns the first offset of id that is neither deleted nor lost, as of a few seconds ago. It never waits.
+func (m *Manager) FirstOffset(id segment.Partition) (first int64, known bool) {
+	shards := m.usableShards(false)
+	if shards == nil {
+		return 0, false
+	}
+	s := homeOf(shards, id)
+	_ = s.view(func() error { // A shard that is not ready knows nothing.
+		p := s.partitions[keyOf(id)]
+		if p == nil {
+			return nil
+		}
+		first = p.logStart().offset
+		known = first >= 0
+		for _, gap := range p.gaps() {
+			if gap.First <= first {
+				first = max(first, gap.Last+1)
+			}
+		}
+		return nil
+	})
+	return first, known
 }
 
 // Knows reports whether anything is recorded of p, as of a few seconds ago, or was before the metadata was lost.

@@ -46,6 +46,15 @@ func (p *partition) gaps() (gaps []segment.Range) {
 	return gaps
 }
 
+func (p *partition) dropped() (offset int64) {
+	for key := range p.marks {
+		if key.kind == droppedKind {
+			offset = max(offset, key.offset)
+		}
+	}
+	return offset
+}
+
 func (p *partition) epochStarts() (starts []segment.EpochStart) {
 	for _, e := range p.marks {
 		if e.kind == epochKind {
@@ -58,10 +67,11 @@ func (p *partition) epochStarts() (starts []segment.EpochStart) {
 
 // spentMarks returns those that no longer say anything.
 func (p *partition) spentMarks() (spent []event) {
-	start := p.logStart()
+	start, dropped := p.logStart(), p.dropped()
 	for key, e := range p.marks {
-		replaced := key.kind == logStartKind && key != start
-		expired := (key.kind == gapKind && e.meta.EndOffset < start.offset) || (key.kind == epochKind && key.offset <= start.offset)
+		replaced := (key.kind == logStartKind && key != start) || (key.kind == droppedKind && key.offset < dropped)
+		namesOffset := key.kind == epochKind || key.kind == droppedKind
+		expired := (key.kind == gapKind && e.meta.EndOffset < start.offset) || (namesOffset && key.offset <= start.offset)
 		if p.deletion != nil || replaced || expired {
 			spent = append(spent, e)
 		}
@@ -110,6 +120,14 @@ func (m *Manager) AddEpochs(ctx context.Context, p segment.Partition, starts ...
 func (m *Manager) SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error {
 	if err := m.mark(ctx, p, m.markEvent(p, logStartKind, leaderEpoch, segment.Range{First: offset})); err != nil {
 		return fmt.Errorf("record the log start of %s: %w", p, err)
+	}
+	return nil
+}
+
+// AddDropped records that something other than tierd has moved the broker's log start to offset. It deletes nothing.
+func (m *Manager) AddDropped(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error {
+	if err := m.mark(ctx, p, m.markEvent(p, droppedKind, leaderEpoch, segment.Range{First: offset})); err != nil {
+		return fmt.Errorf("record the broker's log start of %s: %w", p, err)
 	}
 	return nil
 }

@@ -43,6 +43,7 @@ const (
 	bindingKind     // which store is the cluster's; it lies in the first shard
 	unexplainedKind // retention does not explain a segment's delete
 	epochKind       // a mark: where a leader epoch began
+	droppedKind     // a mark: something other than tierd has moved the broker's log start here
 
 	kindCount
 )
@@ -51,7 +52,9 @@ const (
 const maxRecordsOfACopy = 5
 
 func (k kind) isStep() bool { return startKind <= k && k <= abandonKind }
-func (k kind) isMark() bool { return k == logStartKind || k == gapKind || k == epochKind }
+func (k kind) isMark() bool {
+	return k == logStartKind || k == gapKind || k == epochKind || k == droppedKind
+}
 
 func (k kind) namesSegment() bool { return k.isStep() || k == unexplainedKind }
 func (k kind) isEnclosed() bool   { return k >= bindingKind }
@@ -127,7 +130,7 @@ func (e event) plainRecord() Record {
 		v = kbin.AppendInt32(v, e.previous)
 	case bindingKind:
 		v = e.binding.appendTo(v)
-	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind:
+	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind, droppedKind:
 	case startKind:
 		v = kbin.AppendString(v, m.ID.Partition.Topic)
 		v = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(v, m.StartOffset), m.EndOffset), m.MaxTimestamp)
@@ -216,7 +219,7 @@ func (e *event) decodeValue(v *kbin.Reader) {
 		e.previous = v.Int32()
 	case bindingKind:
 		e.binding = &binding{id: v.Uuid(), location: v.Uuid(), since: v.Int64(), claimsSince: v.Int64(), broker: m.BrokerID, written: time.UnixMilli(m.EventTime)}
-	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind:
+	case deletionKind, abandonKind, logStartKind, importKind, unexplainedKind, droppedKind:
 	case startKind:
 		m.ID.Partition.Topic = v.String()
 		m.StartOffset, m.EndOffset, m.MaxTimestamp = v.Int64(), v.Int64(), v.Int64()

@@ -54,6 +54,7 @@ func enclosedEvents() []event {
 			binding: &binding{id: segment.UUID{6}, location: segment.UUID{7}, since: 8, claimsSince: 9, broker: 5, written: time.UnixMilli(at)}},
 		{kind: unexplainedKind, meta: segment.Metadata{ID: id, BrokerID: 5, EventTime: at}},
 		{kind: epochKind, meta: segment.Metadata{ID: segment.ID{Partition: id.Partition}, BrokerID: 5, EventTime: at, StartOffset: 150}, epoch: 4, previous: 2},
+		{kind: droppedKind, meta: segment.Metadata{ID: segment.ID{Partition: id.Partition}, BrokerID: 5, EventTime: at, StartOffset: 170}, epoch: 4},
 	}
 }
 

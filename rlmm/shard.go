@@ -244,7 +244,7 @@ func (s *shard) applyEvent(e event) {
 	}
 	p.history.Store(nil)
 	switch e.kind {
-	case logStartKind, gapKind, epochKind:
+	case logStartKind, gapKind, epochKind, droppedKind:
 		p.applyMark(e)
 	case claimKind:
 		p.claim = unlessTombstone(e)

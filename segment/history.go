@@ -25,6 +25,7 @@ type History struct {
 	LogStart      int64        // -1 if none is recorded
 	LogStartEpoch int32        // the leader epoch in which it was recorded
 	Gaps          []Range      // offsets that are recorded as lost, by first offset
+	Dropped       int64        // how far something other than tierd has moved an offloaded broker's log start, or 0
 	EpochStarts   []EpochStart // those that are known apart from the segments' own, in any order
 	// Earliest, if set, is a leader's oldest epoch, which may have begun before the offset that it gives.
 	Earliest *Epoch

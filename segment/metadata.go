@@ -32,6 +32,9 @@ type Metadata struct {
 	Custom        []byte  // the storage manager's own; nil if there is none
 }
 
+// IsFiller reports whether m only stands for offsets that hold no records. A restore stores such segments.
+func (m Metadata) IsFiller() bool { return m.Size == BatchHeaderSize && m.MaxTimestamp < 0 }
+
 // Validate reports metadata that no broker would write.
 func (m Metadata) Validate() error {
 	switch {

@@ -172,6 +172,10 @@ func (adminClient) Committed(context.Context, string) (map[string]map[int32]int6
 	return nil, errors.ErrUnsupported
 }
 
+func (adminClient) ShareGroups(context.Context) (map[segment.Partition]admin.ShareGroup, error) {
+	return nil, nil
+}
+
 // DeleteRecords is tierd's own, so whatever it takes from the disk must be in the bucket.
 func (a adminClient) DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error {
 	return a.ask(ctx, fmt.Sprint("DeleteRecords ", p, " ", offset), broker, func(c *cluster) error {

@@ -118,7 +118,7 @@ type restoration struct {
 
 func (c *cluster) newRestoration(source *topic, to string, includeExpired bool) *restoration {
 	r := &restoration{cluster: c, source: source, unsound: source.restoring, request: restore.Request{
-		Topic: source.name, TopicID: source.id.String(), To: to, IncludeExpired: includeExpired, Replicas: 1,
+		Topic: source.name, TopicID: source.id.String(), To: to, IncludeExpired: includeExpired, Replicas: 1, Skip: new(int64(0)),
 	}}
 	c.w.restorations = append(c.w.restorations, r)
 	return r

@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/records"
@@ -59,8 +59,8 @@ The exit status is 1 if records that were asked for are missing.`,
 			} else if p.NoteError != nil {
 				q.Notice(p.NoteError)
 			}
-			if err := q.Read(ctx, p, func(r *kgo.Record) bool {
-				out.object(records.NewLine(r))
+			if err := q.Read(ctx, p, func(r batches.Record) bool {
+				out.object(records.NewLine(p.Index, r))
 				count--
 				return count != 0 && ctx.Err() == nil
 			}); err != nil {

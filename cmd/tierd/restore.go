@@ -22,8 +22,10 @@ import (
 func restoreCommand() *cobra.Command {
 	var r restore.Request
 	var until string
-	var apply, cancel bool
-	cmd := onSite(&cobra.Command{
+	var skip int64
+	var apply, cancel, partial bool
+	var cmd *cobra.Command
+	cmd = onSite(&cobra.Command{
 		Use:   "restore TOPIC",
 		Short: "Bring a topic back from the bucket, at its offsets",
 		Long: `Create a topic from the segments that a lost or deleted one left in the bucket,
@@ -40,6 +42,9 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 				return err
 			}
 		}
+		if cmd.Flags().Changed("skip-offsets") {
+			r.Skip = &skip
+		}
 		if err := s.Connect(ctx); err != nil {
 			return err
 		} else if cancel {
@@ -54,6 +59,9 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 			return nil
 		} else if plan.OnlyExpired() {
 			return failure{errors.New("the plan restores no record, as all that are stored lie before the log start; add --include-expired to bring them back")}
+		} else if plan.FallsShort() && !partial {
+			return failure{errors.New("the source has records up to that time that are not in the bucket yet. Run this again once `tierd status` shows them uploaded; " +
+				"an open segment closes at the first write after segment.ms, which you can lower. --allow-partial restores without them")}
 		} else if !apply {
 			out.say("Nothing was changed. --apply carries this out.")
 			return nil
@@ -70,9 +78,10 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 	flags.StringVar(&r.TopicID, "topic-id", "", topicIDHelp)
 	flags.StringVar(&until, "until", "", "stop before the first batch with a record after this `time`; UTC unless it has a zone")
 	flags.BoolVar(&r.IncludeExpired, "include-expired", false, "also restore the records before the log start that are still stored")
-	flags.Int64Var(&r.Skip, "skip-offsets", 0, "leave this `number` of offsets unused, so that those of the lost tail are not used again")
+	flags.BoolVar(&partial, "allow-partial", false, "with --until, go on though a running source has not uploaded all records up to that time")
+	flags.Int64Var(&skip, "skip-offsets", 0, "leave this `number` of offsets unused; the default is a billion under the source's name, and 0 under another")
 	flags.IntVar(&r.Replicas, "replicas", 0, "the replication `factor`; the default is the source's, as far as there are brokers")
-	flags.StringToStringVar(&r.Settings, "set", nil, "a `key=value` of the new topic, in place of the source's")
+	flags.StringToStringVar(&r.Settings, "set", nil, "a `key=value` of the new topic, in place of the source's; with no value, the cluster's default")
 	flags.BoolVar(&cancel, "cancel", false, "give up a restore that did not finish")
 	flags.BoolVar(&apply, "apply", false, "carry the plan out")
 	return cmd
@@ -114,6 +123,9 @@ func printPlan(out *report, plan *restore.Plan) {
 		}
 		for _, gap := range p.Gaps {
 			out.say("Partition %d: the bucket lacks offsets %d-%d, and readers will skip them.", p.Index, gap.First, gap.Last)
+		}
+		if tail := p.NotUploaded; tail != nil {
+			out.say("Partition %d: offsets %d-%d are only on the source's brokers.", p.Index, tail.First, tail.Last)
 		}
 		for _, a := range p.Aborts {
 			out.say("Partition %d: the transaction of producer %d from offset %d is cut off, and will be aborted. Its outcome in the source: %s.", p.Index, a.Producer, a.First, a.Outcome)

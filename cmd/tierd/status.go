@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/site"
 	"github.com/tierd/tierd/internal/survey"
@@ -113,6 +114,11 @@ func printStatus(out *report, r survey.Report, failure error) (found error) {
 	if r.StoreError != "" {
 		out.say("The store fails: %s", r.StoreError)
 		found = errFound
+	}
+	for _, p := range r.Partitions {
+		if p.Dropped > 0 {
+			out.say("%s", admin.DroppedPastGateway(p.ID, p.Dropped))
+		}
 	}
 	for _, u := range r.Unexplained {
 		out.say("%s", u)

@@ -31,6 +31,8 @@ type Client interface {
 	EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error)
 	// Committed returns the offsets of a topic that each group has committed, by partition.
 	Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error)
+	// ShareGroups returns, for each partition that share groups read, the one that is furthest behind.
+	ShareGroups(ctx context.Context) (map[segment.Partition]ShareGroup, error)
 
 	// DeleteRecords raises the leader's log start, and does not wait for its followers.
 	DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error
@@ -76,6 +78,13 @@ func (t Topic) Partition(index int32) segment.Partition {
 	return segment.Partition{TopicID: t.ID, Topic: t.Name, Index: index}
 }
 
+// A ShareGroup is how far one has read a partition.
+type ShareGroup struct {
+	Name string
+	// Start is at or before the first offset that it has yet to acknowledge: a broker stores it one acknowledgement late. It is -1 before the first.
+	Start int64
+}
+
 // A Place is a point of a partition's log that a leader can be asked for.
 type Place int
 
@@ -85,12 +94,16 @@ const (
 	LocalStart       // of the leader's disk; only for a broker with tiered storage on
 	LastStable
 	LogEnd
+	Newest     // the record with the greatest timestamp, whether or not consumers may read it yet
+	FirstSince // the first record that is not older than the query's Timestamp, or -1
 )
 
 // A Query asks a broker for one place in each of some logs.
 type Query struct {
 	Broker int32
 	Place  Place
+	// Timestamp is for FirstSince.
+	Timestamp int64
 	// LeaderEpoch, if set, makes the query fail unless the broker leads in that epoch.
 	LeaderEpoch *int32
 }
@@ -99,5 +112,7 @@ type Query struct {
 type Offset struct {
 	Offset int64
 	Epoch  int32 // -1 if the leader does not know it
-	Err    error
+	// Timestamp is that of the record, for Newest and FirstSince.
+	Timestamp int64
+	Err       error
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -110,7 +109,10 @@ func (k Kafka) BrokerSettings(ctx context.Context, broker int32) (s Settings, er
 }
 
 // placeTimestamps are ListOffsets' names for the places.
-var placeTimestamps = map[Place]int64{LogStart: -2, LocalStart: -4, LastStable: -1, LogEnd: -1}
+var placeTimestamps = map[Place]int64{LogStart: -2, LocalStart: -4, LastStable: -1, LogEnd: -1, Newest: -3}
+
+// debuggingReplica is the replica id to which a broker shows its whole log.
+const debuggingReplica = -2
 
 // Offsets implements [Client].
 func (k Kafka) Offsets(ctx context.Context, q Query, partitions ...segment.Partition) []Offset {
@@ -121,10 +123,16 @@ func (k Kafka) Offsets(ctx context.Context, q Query, partitions ...segment.Parti
 	if q.Place == LastStable {
 		req.IsolationLevel = 1
 	}
+	if q.Place == Newest {
+		req.ReplicaID = debuggingReplica
+	}
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
 	for _, p := range partitions {
 		asked := kmsg.NewListOffsetsRequestTopicPartition()
 		asked.Partition, asked.Timestamp = p.Index, placeTimestamps[q.Place]
+		if q.Place == FirstSince {
+			asked.Timestamp = q.Timestamp
+		}
 		if q.LeaderEpoch != nil {
 			asked.CurrentLeaderEpoch = *q.LeaderEpoch
 		}
@@ -139,7 +147,7 @@ func (k Kafka) Offsets(ctx context.Context, q Query, partitions ...segment.Parti
 	answered := map[segment.Partition]Offset{}
 	for _, t := range cmp.Or(resp, &kmsg.ListOffsetsResponse{}).Topics {
 		for _, a := range t.Partitions {
-			answered[segment.Partition{Topic: t.Topic, Index: a.Partition}] = Offset{a.Offset, a.LeaderEpoch, kerr.ErrorForCode(a.ErrorCode)}
+			answered[segment.Partition{Topic: t.Topic, Index: a.Partition}] = Offset{a.Offset, a.LeaderEpoch, a.Timestamp, kerr.ErrorForCode(a.ErrorCode)}
 		}
 	}
 	offsets := make([]Offset, len(partitions))
@@ -161,22 +169,4 @@ func (k Kafka) EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32)
 		return 0, 0, cmp.Or(err, errMalformedReply)
 	}
 	return answer.LeaderEpoch, answer.EndOffset, cmp.Or(answer.Err, err)
-}
-
-// Committed implements [Client].
-func (k Kafka) Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	groups, err := k.admin.ListGroups(ctx)
-	committed := map[string]map[int32]int64{}
-	for group, answer := range k.admin.FetchManyOffsets(ctx, groups.Groups()...) {
-		committed[group] = map[int32]int64{}
-		if groups[group].ProtocolType != "share" {
-			err = cmp.Or(err, answer.Err)
-		}
-		for index, o := range answer.Fetched[topic] {
-			committed[group][index] = o.At
-		}
-	}
-	return committed, err
 }

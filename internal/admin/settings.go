@@ -83,6 +83,10 @@ func (s Settings) limits(prefix string, inherited Limits) (Limits, error) {
 	return Limits{Ms: ms, Bytes: bytes}, nil
 }
 
+// ErrCompacted is for an offloaded partition whose topic has become compacted past the gateway.
+var ErrCompacted = errors.New("its topic is compacted now, so its records in the bucket are not served, as deleted keys would come back; " +
+	"set cleanup.policy=delete to serve them as they were stored, or set compact,delete and delete them through the gateway")
+
 // Compacted reports whether the cleaner rewrites a topic's segments.
 func (s Settings) Compacted() bool { return strings.Contains(s.Get("cleanup.policy"), "compact") }
 

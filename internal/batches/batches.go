@@ -1,4 +1,4 @@
-// Package batches writes the record batches that tierd puts in the place of records that it lacks.
+// Package batches decodes record batches, and writes those that tierd puts in the place of records that it lacks.
 package batches
 
 import (
@@ -22,11 +22,30 @@ func Encode(b kmsg.RecordBatch) []byte {
 	return data
 }
 
-// Empty moves a client past offsets that hold no records, as the log cleaner's
-// empty batches do. It covers MaxSpan of them at most.
-func Empty(first, last int64) []byte {
-	return Encode(kmsg.RecordBatch{
+// Empty is stored for offsets that hold no records. It covers MaxSpan of them at most. No client gets it.
+func Empty(first, last int64) []byte { return Encode(covering(first, last)) }
+
+func covering(first, last int64) kmsg.RecordBatch {
+	return kmsg.RecordBatch{
 		FirstOffset: first, PartitionLeaderEpoch: -1, LastOffsetDelta: int32(min(last-first, MaxSpan-1)),
 		FirstTimestamp: -1, MaxTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-	})
+	}
+}
+
+// Within returns as many whole batches of data as fit the limit. With atLeastOne, the first need not fit.
+func Within(data []byte, limit int, atLeastOne bool) []byte {
+	if len(data) <= limit {
+		return data
+	}
+	end := 0
+	for {
+		b, err := segment.ParseBatch(data[end:])
+		next := end + int(b.Size)
+		isWhole := err == nil && next <= len(data)
+		fits := next <= limit || (atLeastOne && end == 0)
+		if !isWhole || !fits {
+			return data[:end]
+		}
+		end = next
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/tierd/tierd/internal/human"
@@ -63,10 +62,10 @@ func Span(m segment.Metadata, minTimestamp int64) Stock {
 	return Stock{First: m.StartOffset, Last: m.EndOffset, From: cmp.Or(human.Stamp(minTimestamp), to), To: to}
 }
 
-// Measure lists p, and reads the manifests of only the first and the last segment that readers see.
+// Measure lists p, and reads the manifests of only the first and the last segment in which readers see records.
 func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error) {
 	s := Stock{First: -1, Last: -1}
-	var first, last *rsm.Listed
+	var seen []rsm.Listed // from the last that begins at or before the log start
 	for l, err := range bucket.Walk(ctx, p.Partition, 0) {
 		if err != nil {
 			return s, err
@@ -76,40 +75,47 @@ func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error
 			continue
 		}
 		s.Segments++
-		last = &l
-		if first == nil {
-			first = &l
-		} else if l.StartOffset <= p.LogStart() {
-			if first.StartOffset < p.LogStart() {
-				s.addExpired(first)
+		if len(seen) > 0 && l.StartOffset <= p.LogStart() {
+			if seen[0].StartOffset < p.LogStart() {
+				s.addExpired(seen[0])
 			}
-			first = &l
+			seen = nil
 		}
+		seen = append(seen, l)
 	}
-	if first == nil {
-		return s, nil
+	var err error
+	var found bool
+	for ; len(seen) > 0 && !found && err == nil; seen = seen[1:] {
+		found, err = s.addRecords(ctx, bucket, p, seen[0])
 	}
-	for _, l := range slices.Compact([]*rsm.Listed{first, last}) {
-		span := Stock{First: l.StartOffset, Last: max(l.StartOffset, p.LogStart())}
-		if m, err := bucket.Describe(ctx, l.ID, l.StartOffset); err == nil {
-			span = Span(m.Metadata, m.MinTimestamp)
-		} else if !errors.Is(err, rsm.ErrNoObject) && !errors.Is(err, segment.ErrCorrupt) { // those are for verify
-			return s, err
-		}
-		if span.Last < p.LogStart() {
-			s.addExpired(l)
-			continue
-		}
-		span.First = max(span.First, p.LogStart())
-		s.Add(span)
+	for found = false; len(seen) > 0 && !found && err == nil; seen = seen[:len(seen)-1] {
+		found, err = s.addRecords(ctx, bucket, p, seen[len(seen)-1])
 	}
-	if s.First > p.LogStart() && first.StartOffset < p.LogStart() { // The first has expired, and others lie between it and the last.
-		s.First = p.LogStart()
-	}
-	return s, nil
+	return s, err
 }
 
-func (s *Stock) addExpired(l *rsm.Listed) {
+// addRecords counts in the offsets and times of l, unless it has expired or is a filler.
+func (s *Stock) addRecords(ctx context.Context, bucket *rsm.Bucket, p Partition, l rsm.Listed) (added bool, err error) {
+	span := Stock{First: l.StartOffset, Last: max(l.StartOffset, p.LogStart())}
+	m, err := bucket.Describe(ctx, l.ID, l.StartOffset)
+	switch {
+	case errors.Is(err, rsm.ErrNoObject) || errors.Is(err, segment.ErrCorrupt): // Those are for verify.
+	case err != nil:
+		return false, err
+	case m.EndOffset < p.LogStart():
+		s.addExpired(l)
+		return false, nil
+	case m.IsFiller():
+		return false, nil
+	default:
+		span = Span(m.Metadata, m.MinTimestamp)
+	}
+	span.First = max(span.First, p.LogStart())
+	s.Add(span)
+	return true, nil
+}
+
+func (s *Stock) addExpired(l rsm.Listed) {
 	s.ExpiredSegments++
 	s.ExpiredBytes += l.Bytes()
 }

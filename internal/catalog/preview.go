@@ -67,6 +67,9 @@ func (r Retention) Dropped(ctx context.Context, bucket *rsm.Bucket, p Partition)
 	}
 	for _, m := range segments {
 		left -= m.Size
+		if m.IsFiller() { // It has no records to lose.
+			continue
+		}
 		tooOld := r.Ms >= 0 && time.Now().UnixMilli()-m.MaxTimestamp > r.Ms
 		tooLarge := r.Bytes >= 0 && left >= r.Bytes
 		if !tooOld && !tooLarge {

@@ -35,6 +35,7 @@ func (g *gateway) recordDeletes(ctx context.Context, req *kmsg.DeleteRecordsRequ
 				if offset <= v.history.LogStart {
 					return nil
 				}
+				defer g.forget(v.partition)
 				return g.Metadata.SetLogStart(ctx, v.partition, max(v.leaderEpoch, v.history.LogStartEpoch), offset)
 			}})
 		}

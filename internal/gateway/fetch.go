@@ -3,17 +3,16 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/fetch"
-	"github.com/tierd/tierd/segment"
 )
 
 const (
@@ -22,8 +21,10 @@ const (
 	coldPatience = 200 * time.Millisecond
 	// errorPause keeps a client from spinning: some retry a storage error at once.
 	errorPause = 500 * time.Millisecond
-	// maxOldPartitions is how many are filled in one reply. The others take their turn in the next.
+	// maxOldPartitions is how many get records from the bucket in one reply.
 	maxOldPartitions = 32
+	// firstWithStorageError is the first version of Fetch whose clients know KAFKA_STORAGE_ERROR.
+	firstWithStorageError = 6
 )
 
 // prepareFetch turns fetch sessions off. An incremental request omits the
@@ -36,85 +37,167 @@ func prepareFetch(req *kmsg.FetchRequest) {
 	req.MaxBytes = min(req.MaxBytes, maxFetchBytes)
 }
 
-// An oldFetch is a partition that the client may read, at an offset that the broker does not have.
-type oldFetch struct {
+// A partitionFetch is one partition of a request, with its answer.
+type partitionFetch struct {
 	key     viewKey
 	request kmsg.FetchRequestTopicPartition
 	answer  *kmsg.FetchResponseTopicPartition
+
+	// old says that the client may read the partition, and that the broker does not have the offset. The rest is only for those.
+	old bool
+	// limit is its share of the reply. With atLeastOne, its first batch may be larger.
+	limit      int
+	atLeastOne bool
+	// view is set once it has shown that the offset is one for the bucket.
+	view    *view
+	outcome outcome
 }
 
-func oldFetches(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) (old []oldFetch, liveBytes int) {
-	for _, t := range resp.Topics {
-		for i, p := range t.Partitions {
-			if liveBytes += len(p.RecordBatches); p.ErrorCode == kerr.OffsetOutOfRange.Code {
-				old = append(old, oldFetch{key: viewKey{TopicID: t.TopicID, Topic: t.Topic, Index: p.Partition}, answer: &t.Partitions[i]})
-			}
-		}
-	}
-	if len(old) == 0 {
-		return nil, liveBytes
-	}
+// An outcome says what has come of a read from the bucket.
+type outcome int
+
+const (
+	unanswered outcome = iota // It has an error, or its records have not come in time.
+	served
+	noRoom     // Its first batch is over its limit.
+	noneStored // No record lies between its offset and the broker's first.
+	skipped    // Nor does the broker have one, so a batch only takes the client to the end.
+)
+
+func (f *partitionFetch) hasRecords() bool { return len(f.answer.RecordBatches) > 0 }
+func (f *partitionFetch) isLive() bool     { return !f.old && f.answer.ErrorCode == 0 }
+
+// pairUp returns the partitions in the order of the reply, which is the one in which the broker has read them.
+func (g *gateway) pairUp(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) (all []*partitionFetch) {
 	asked := map[viewKey]kmsg.FetchRequestTopicPartition{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			asked[viewKey{TopicID: t.TopicID, Topic: t.Topic, Index: p.Partition}] = p
 		}
 	}
-	for i := range old {
-		old[i].request = asked[old[i].key]
+	for _, t := range resp.Topics {
+		for i, p := range t.Partitions {
+			key := viewKey{TopicID: t.TopicID, Topic: t.Topic, Index: p.Partition}
+			all = append(all, &partitionFetch{key: key, request: asked[key], answer: &t.Partitions[i], old: p.ErrorCode == g.NotOnBroker.Code})
+		}
 	}
-	return old, liveBytes
+	return all
 }
 
-// fillFetch takes the old partitions in turns. They may add half of the
-// request's limit even to a full reply, or busy live ones would starve them.
-func (p *pipe) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, loans *loans, more func(int64) error) (bool, error) {
-	old, liveBytes := oldFetches(req, resp)
-	if len(old) == 0 {
-		return false, nil
+// fillFetch makes of the broker's reply the one that it would have given with the whole log on its disk.
+func (g *gateway) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, x *exchange) (changed bool, err error) {
+	all := g.pairUp(req, resp)
+	changed = g.correctLogStarts(ctx, all)
+	if slices.ContainsFunc(all, func(f *partitionFetch) bool { return f.old }) {
+		changed = true
+		err = g.fillOld(ctx, req, all, x)
 	}
-	old = slices.Concat(old[p.turn%len(old):], old[:p.turn%len(old)])
-	for _, o := range old { // until its turn comes, each has nothing new to say
-		o.answer.ErrorCode, o.answer.RecordBatches = 0, []byte{}
+	for _, f := range all {
+		if f.answer.ErrorCode == kerr.KafkaStorageError.Code && req.Version < firstWithStorageError {
+			f.answer.ErrorCode = kerr.NotLeaderForPartition.Code
+			changed = true
+		}
 	}
-	room, reserved, chosen := max(int(req.MaxBytes)-liveBytes, int(req.MaxBytes)/2), 0, 0
-	for ; chosen < min(len(old), maxOldPartitions) && (chosen == 0 || reserved < room); chosen++ {
-		limit := &old[chosen].request.PartitionMaxBytes
-		*limit = int32(max(0, min(int(*limit), room-reserved)))
-		reserved += int(*limit)
-	}
-	p.turn += chosen
-	if err := more(2 * int64(reserved)); err != nil { // the records, and then the frame
-		return false, err
-	}
+	return changed, err
+}
 
-	// Once there is something to send, the rest get only a moment. Their downloads go on.
-	reading, cancel := context.WithTimeout(ctx, p.ReadTimeout)
+func (g *gateway) fillOld(ctx context.Context, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) error {
+	reserved := share(req, all)
+	if err := x.reserve(2 * int64(reserved)); err != nil { // The records are held twice: as they are read, and in the frame.
+		return err
+	}
+	reading, cancel := context.WithTimeout(ctx, g.ReadTimeout)
 	defer cancel()
+	if slices.ContainsFunc(all, (*partitionFetch).isLive) { // Its next records must not wait for the store for longer than they would for a broker.
+		longestWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
+		defer time.AfterFunc(max(longestWait, coldPatience), cancel).Stop()
+	}
+	// Once there is something to send, the rest get only a moment. Their downloads go on.
 	hurry := sync.OnceFunc(func() { time.AfterFunc(coldPatience, cancel) })
-	if liveBytes > 0 {
+	if slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
 		hurry()
 	}
-	var fills sync.WaitGroup
-	for i, o := range old[:chosen] {
-		room := loans.borrow(int(o.request.PartitionMaxBytes))
-		fills.Go(func() {
-			err := p.fillPartition(reading, req, o, room, i == 0)
-			if len(o.answer.RecordBatches) > 0 {
-				hurry()
-			} else if err != nil && !errors.Is(reading.Err(), context.Canceled) {
-				o.answer.ErrorCode = p.failure(err)
-			}
-		})
+	read := func(f *partitionFetch, room []byte) {
+		err := g.readOld(reading, req, f, room)
+		if f.outcome == served {
+			hurry()
+		} else if err != nil && !errors.Is(reading.Err(), context.Canceled) {
+			f.fail(g.failure(err))
+		}
 	}
-	fills.Wait()
 
-	if liveBytes == 0 && !slices.ContainsFunc(old, func(o oldFetch) bool {
-		return len(o.answer.RecordBatches) > 0 || o.answer.ErrorCode == kerr.OffsetOutOfRange.Code
-	}) {
-		pause(ctx)
+	var reads errgroup.Group
+	reads.SetLimit(maxOldPartitions)
+	for _, f := range all {
+		if f.old {
+			f.answer.ErrorCode = 0
+			f.answer.RecordBatches = []byte{}
+			room := x.borrow(f.limit)
+			reads.Go(func() error { read(f, room); return nil })
+		}
 	}
-	return true, nil
+	_ = reads.Wait() // They return no errors.
+
+	// The partition that was to come first may have had nothing to send.
+	if i := slices.IndexFunc(all, func(f *partitionFetch) bool { return f.outcome != unanswered || f.hasRecords() }); i >= 0 && all[i].outcome == noRoom {
+		all[i].atLeastOne = true
+		read(all[i], nil)
+	}
+	if err := g.readOnFromBroker(req, all, x); err != nil {
+		return err
+	}
+	applyLimits(req, all)
+
+	hasNews := func(f *partitionFetch) bool {
+		return (f.hasRecords() && f.outcome != skipped) || f.answer.ErrorCode == kerr.OffsetOutOfRange.Code
+	}
+	if !slices.ContainsFunc(all, hasNews) {
+		pause(reading)
+	}
+	return nil
+}
+
+// share hands out the request's limit in the order of the partitions, as if each old one used up its part. It returns the sum of theirs.
+func share(req *kmsg.FetchRequest, all []*partitionFetch) (reserved int) {
+	left, chosen, isFirst := max(int(req.MaxBytes), 0), 0, true
+	for _, f := range all {
+		size := len(f.answer.RecordBatches)
+		if f.old && chosen < maxOldPartitions {
+			f.limit = max(0, min(int(f.request.PartitionMaxBytes), left))
+			f.atLeastOne = isFirst
+			size = f.limit
+			reserved += size
+			chosen++
+		}
+		isFirst = isFirst && !f.old && size == 0
+		left = max(0, left-size)
+	}
+	return reserved
+}
+
+// applyLimits is the broker's rule: the partitions use up the limit in their
+// order, and only the first that has any records may send one batch that is over it.
+func applyLimits(req *kmsg.FetchRequest, all []*partitionFetch) {
+	left, isFirst := max(int(req.MaxBytes), 0), true
+	for _, f := range all {
+		if !f.hasRecords() {
+			continue
+		}
+		limit := min(int(f.request.PartitionMaxBytes), left)
+		f.answer.RecordBatches = batches.Within(f.answer.RecordBatches, limit, isFirst)
+		if !f.hasRecords() {
+			f.answer.AbortedTransactions = nil
+		}
+		isFirst = false
+		left = max(0, left-len(f.answer.RecordBatches))
+	}
+}
+
+// fail gives the answer an error, and like a broker says nothing of the log then.
+func (f *partitionFetch) fail(code int16) {
+	f.outcome = unanswered
+	f.answer.ErrorCode = code
+	f.answer.HighWatermark, f.answer.LastStableOffset, f.answer.LogStartOffset = -1, -1, -1
 }
 
 func pause(ctx context.Context) {
@@ -135,76 +218,3 @@ func (g *gateway) failure(err error) int16 {
 }
 
 const serving = "serving old records"
-
-// fillPartition sends one batch even if it is over the limit, if first is set.
-func (p *pipe) fillPartition(ctx context.Context, req *kmsg.FetchRequest, o oldFetch, room []byte, first bool) (err error) {
-	offset := o.request.FetchOffset
-	v := p.recent(o.key)
-	if v == nil || !v.holds(offset) || v.at(offset).Segment == nil {
-		if v, err = p.look(ctx, o.key); err != nil {
-			return err
-		}
-	}
-	if v == nil || !v.holds(offset) {
-		o.answer.ErrorCode = kerr.OffsetOutOfRange.Code
-		return nil
-	}
-	o.answer.HighWatermark, o.answer.LastStableOffset = v.local.End, v.local.Stable
-	o.answer.LogStartOffset, _ = v.first()
-	span := v.at(offset)
-	if span.Segment == nil && !span.Lost {
-		return fmt.Errorf("offsets %d to %d of %s are not in the bucket, and no daemon has recorded them as lost yet; if that lasts, run `tierd verify`", span.First, span.Last, v.partition)
-	}
-
-	var records []byte
-	served := segment.Range{First: -1}
-	limit, exhausted := int(o.request.PartitionMaxBytes), true
-	if req.IsolationLevel == readCommitted && offset >= v.local.Stable { // only on a replica: a trim stays below it
-		return nil
-	} else if req.IsolationLevel == readCommitted {
-		span.Last = min(span.Last, v.local.Stable-1)
-	}
-	if span.Segment != nil {
-		_, err = p.Reader.Batches(ctx, *span.Segment, offset, func(b segment.Batch, data []byte) bool {
-			if b.FirstOffset > span.Last {
-				return false
-			}
-			if exhausted = false; len(records)+len(data) > limit && (records != nil || !first) {
-				return false
-			}
-			if records == nil {
-				served.First, records = b.FirstOffset, room
-			}
-			served.Last, records = b.LastOffset, append(records, data...)
-			return true
-		})
-	}
-	switch {
-	case records == nil && err != nil:
-		return err
-	case exhausted: // a gap, or the tail of a segment that was once compacted
-		records = batches.Empty(offset, span.Last)
-	case records == nil:
-		return nil
-	case req.IsolationLevel == readCommitted:
-		if o.answer.AbortedTransactions, err = p.aborted(ctx, v, *span.Segment, max(offset, served.First), served.Last); err != nil {
-			return err
-		}
-	}
-	o.answer.RecordBatches = records
-	p.Report(serving, nil)
-	return nil
-}
-
-// aborted returns the transactions that overlap the offsets from first to last.
-// One that ended before them would make the client drop its producer's next.
-func (g *gateway) aborted(ctx context.Context, v *view, m segment.Metadata, first, last int64) ([]kmsg.FetchResponseTopicPartitionAbortedTransaction, error) {
-	list := []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
-	all, _, err := g.Reader.Aborted(ctx, m, v.after(m.EndOffset))
-	for _, a := range all {
-		if a.Last >= first && a.First <= last {
-			list = append(list, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
-		}
-	}
-	return list, err
-}

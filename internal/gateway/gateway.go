@@ -8,6 +8,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/fetch"
@@ -44,6 +46,8 @@ type Options struct {
 	Cluster  Cluster
 	Metadata Metadata
 	Reader   *fetch.Reader
+	// NotOnBroker is the broker's answer to a fetch that the gateway is to fill in. The default is OFFSET_OUT_OF_RANGE.
+	NotOnBroker *kerr.Error
 	// ReadTimeout bounds the work for one reply.
 	ReadTimeout time.Duration
 	// Report is told how each kind of work went; nil means well.
@@ -54,6 +58,7 @@ type Options struct {
 type Metadata interface {
 	Knows(ctx context.Context, p segment.Partition) (bool, error)
 	History(ctx context.Context, p segment.Partition, fresh bool) (*segment.History, error)
+	FirstOffset(p segment.Partition) (offset int64, known bool)
 	SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error
 }
 
@@ -62,12 +67,15 @@ type gateway struct {
 	// Two budgets, as a request holds its memory until its reply has got some.
 	requests, replies *budget
 
+	ids topicIDs
+
 	mu    sync.Mutex
 	views map[viewKey]*view
 	swept time.Time
 }
 
 func newGateway(o Options) *gateway {
+	o.NotOnBroker = cmp.Or(o.NotOnBroker, kerr.OffsetOutOfRange)
 	return &gateway{Options: o, requests: newBudget(requestMemory), replies: newBudget(replyMemory), views: map[viewKey]*view{}}
 }
 

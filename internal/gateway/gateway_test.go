@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/chunkcache"
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/rlmm"
@@ -36,22 +37,43 @@ type rig struct {
 	*testing.T
 	*gateway
 	log     *fake.Log
+	store   *fake.Store
+	bucket  *rsm.Bucket
 	trouble error
+	policy  Policy
+	bounds  Bounds
 }
 
 func (r *rig) Resolve(_ context.Context, p segment.Partition) (segment.Partition, int32, error) {
-	return segment.Partition{TopicID: fake.Partition.TopicID, Topic: "orders", Index: p.Index}, 0, r.trouble
+	return orders(p.Index), 0, r.trouble
 }
-func (r *rig) Tiered(context.Context, string) (bool, error) { return true, nil }
-func (r *rig) Bounds(context.Context, segment.Partition) (Bounds, error) {
-	return Bounds{Start: 20, Stable: 25, End: 30}, nil
+func (r *rig) Partitions(context.Context, string) ([]segment.Partition, error) {
+	return []segment.Partition{orders(0), orders(3)}, nil
+}
+func (r *rig) Policy(context.Context, string) (Policy, error)            { return r.policy, r.trouble }
+func (r *rig) Bounds(context.Context, segment.Partition) (Bounds, error) { return r.bounds, nil }
+
+func (r *rig) GreatestTimestamp(context.Context, segment.Partition) (int64, error) { return -1, nil }
+
+func orders(index int32) segment.Partition {
+	return segment.Partition{TopicID: fake.Partition.TopicID, Topic: "orders", Index: index}
+}
+
+func (r *rig) manager() *rlmm.Manager { return r.Metadata.(*rlmm.Manager) }
+
+func (r *rig) add(index int32, s fake.Segment) {
+	ctx := r.Context()
+	s.ID.Partition.Index = index
+	must(r.T, errors.Join(r.manager().Start(ctx, s.Metadata), s.Upload(ctx, r.bucket), r.manager().Finish(ctx, s.ID.Partition, rlmm.Update{Segment: s.ID.UUID})))
 }
 
 func inRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r, ctx := &rig{T: t, log: fake.NewLog(1)}, t.Context()
-		bucket, err := rsm.New(fake.NewStore(), rsm.Options{})
+		ctx := t.Context()
+		r := &rig{T: t, log: fake.NewLog(1), store: fake.NewStore(), policy: Policy{Tiered: true}, bounds: Bounds{Start: 20, Stable: 25, End: 30}}
+		bucket, err := rsm.New(r.store, rsm.Options{})
 		must(t, err)
+		r.bucket = bucket
 		cache, err := chunkcache.Open(chunkcache.Options{Limit: 64 << 20})
 		must(t, err)
 		defer cache.Close()
@@ -62,13 +84,10 @@ func inRig(t *testing.T, test func(r *rig)) {
 		var running sync.WaitGroup
 		t.Cleanup(running.Wait)
 		running.Go(func() { metadata.Run(ctx) })
-		s := fake.NewSegment(t, 0, 9)
-		for index := range int32(3) {
-			s.ID.Partition.Index = index
-			must(t, errors.Join(metadata.Start(ctx, s.Metadata), s.Upload(ctx, bucket),
-				metadata.Finish(ctx, s.ID.Partition, rlmm.Update{Segment: s.ID.UUID})))
-		}
 		r.gateway = newGateway(Options{Cluster: r, Metadata: metadata, Reader: reader, ReadTimeout: 10 * time.Second, Report: quiet})
+		for index := range int32(3) {
+			r.add(index, fake.NewSegment(t, 0, 9))
+		}
 		test(r)
 	})
 }
@@ -107,25 +126,64 @@ func fetchOf(maxBytes int32, offsets ...int64) *kmsg.FetchRequest {
 	return req
 }
 
-// answer plays the broker: code for the offsets before 20, and live bytes for the others.
-func (r *rig) answer(client, broker net.Conn, req *kmsg.FetchRequest, code *kerr.Error, live int) {
+// liveBatch has that many bytes, or with 0 is none.
+func liveBatch(offset int64, size int) []byte {
+	if size == 0 {
+		return nil
+	}
+	return batches.Encode(kmsg.RecordBatch{FirstOffset: offset, Records: make([]byte, size-segment.BatchHeaderSize)})
+}
+
+// play answers one request as the broker: code for the offsets outside 20 to 30, and a batch of live bytes for the others.
+func (r *rig) play(broker net.Conn, code *kerr.Error, live int) error {
+	var size uint32
+	if err := binary.Read(broker, binary.BigEndian, &size); err != nil {
+		return err
+	}
+	frame := make([]byte, size)
+	_, err := io.ReadFull(broker, frame)
+	h, _ := parseHeader(frame)
+	if err != nil || h.request.ReadFrom(frame[h.size:]) != nil {
+		return errOutOfStep
+	}
+	req := h.request.(*kmsg.FetchRequest)
+	resp := &kmsg.FetchResponse{Version: req.Version}
+	for _, t := range req.Topics {
+		topic := kmsg.FetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			answer := kmsg.FetchResponseTopicPartition{Partition: p.Partition, ErrorCode: code.Code}
+			if p.FetchOffset >= 20 && p.FetchOffset <= 30 {
+				answer.ErrorCode, answer.LogStartOffset, answer.RecordBatches = 0, 20, liveBatch(p.FetchOffset, live)
+				answer.HighWatermark = r.bounds.End
+			}
+			topic.Partitions = append(topic.Partitions, answer)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	_, err = broker.Write(sized(resp.AppendTo([]byte{0, 0, 0, 0, 0, 0, 0, 7})))
+	return err
+}
+
+// answer sends req, and plays the broker for as many requests as the gateway makes of it. The caller may read the reply, and then calls stop.
+func (r *rig) answer(client, broker net.Conn, req *kmsg.FetchRequest, code *kerr.Error, live int) (stop func()) {
+	var playing sync.WaitGroup
+	playing.Go(func() {
+		for r.play(broker, code, live) == nil {
+		}
+	})
 	_, err := client.Write(frameOf(req))
 	must(r.T, err)
-	readFrame(r.T, broker)
-	resp := &kmsg.FetchResponse{Version: req.Version, Topics: []kmsg.FetchResponseTopic{{Topic: "orders"}}}
-	for _, p := range req.Topics[0].Partitions {
-		answer := kmsg.FetchResponseTopicPartition{Partition: p.Partition, ErrorCode: code.Code}
-		if p.FetchOffset >= 20 && p.FetchOffset <= 30 {
-			answer.ErrorCode, answer.RecordBatches = 0, make([]byte, live)
-		}
-		resp.Topics[0].Partitions = append(resp.Topics[0].Partitions, answer)
-	}
-	go func() { _, _ = broker.Write(sized(resp.AppendTo([]byte{0, 0, 0, 0, 0, 0, 0, 7}))) }() // a net.Pipe has no buffer
 	synctest.Wait()
+	return func() {
+		synctest.Wait()
+		_ = broker.SetReadDeadline(time.Now())
+		playing.Wait()
+		_ = broker.SetReadDeadline(time.Time{})
+	}
 }
 
 func (r *rig) exchange(client, broker net.Conn, req *kmsg.FetchRequest, code *kerr.Error, live int) []kmsg.FetchResponseTopicPartition {
-	r.answer(client, broker, req, code, live)
+	defer r.answer(client, broker, req, code, live)()
 	resp := &kmsg.FetchResponse{Version: req.Version}
 	must(r.T, resp.ReadFrom(readFrame(r.T, client)[4:]))
 	return resp.Topics[0].Partitions
@@ -148,10 +206,6 @@ func TestOnlyAConsumersOutOfRangeIsFilled(t *testing.T) {
 		expect("a replica", replica, outOfRange, outOfRange.Code, 0)
 		expect("past the end", fetchOf(1<<20, 99), outOfRange, outOfRange.Code, 0)
 		expect("a hole with no record", fetchOf(1<<20, 10), outOfRange, retry, 0)
-		p := fake.Partition
-		p.Index = 0
-		must(r.T, r.Metadata.(*rlmm.Manager).AddGap(r.Context(), p, 0, segment.Range{First: 10, Last: 19}))
-		expect("a recorded gap", fetchOf(1<<20, 10), outOfRange, 0, segment.BatchHeaderSize)
 
 		time.Sleep(viewLife)
 		r.trouble = os.ErrDeadlineExceeded
@@ -160,24 +214,6 @@ func TestOnlyAConsumersOutOfRangeIsFilled(t *testing.T) {
 		r.log.Recreate()
 		time.Sleep(time.Minute)
 		expect("lost metadata", fetchOf(1<<20, 4), outOfRange, retry, 0)
-	})
-}
-
-func TestBusyLivePartitionsStarveNoOldOne(t *testing.T) {
-	inRig(t, func(r *rig) {
-		client, broker, _ := r.connect()
-		var served [3]int
-		for range 3 {
-			answers := r.exchange(client, broker, fetchOf(4*fake.BatchSize, 0, 0, 0, 20), kerr.OffsetOutOfRange, 4*fake.BatchSize)
-			for i := range served {
-				if served[i] += len(answers[i].RecordBatches) / fake.BatchSize; answers[i].ErrorCode != 0 {
-					r.Errorf("partition %d has the code %d", i, answers[i].ErrorCode)
-				}
-			}
-		}
-		if served != [3]int{2, 2, 2} {
-			r.Errorf("the old partitions got %v batches", served)
-		}
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 // each that it can answer.
 var oldest = map[kmsg.Key]int16{
 	kmsg.Fetch: 4, kmsg.ListOffsets: 1, kmsg.OffsetForLeaderEpoch: 0, kmsg.DeleteRecords: 0,
+	kmsg.AlterConfigs: 0, kmsg.IncrementalAlterConfigs: 0,
 }
 
 type header struct {

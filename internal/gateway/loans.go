@@ -20,6 +20,9 @@ func class(n int) int { return bits.Len(uint(max(n-loanSlack, 1) - 1)) }
 
 // borrow returns an empty buffer with room for n bytes.
 func (l *loans) borrow(n int) []byte {
+	if n == 0 {
+		return nil
+	}
 	buf, ok := pools[class(n)].Get().(*[]byte)
 	if !ok {
 		buf = new(make([]byte, 0, 1<<class(n)+loanSlack))

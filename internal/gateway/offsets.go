@@ -1,11 +1,9 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/segment"
@@ -33,10 +31,12 @@ func (g *gateway) fillOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest,
 		for i := range t.Partitions {
 			answer := &t.Partitions[i]
 			key := viewKey{Topic: t.Topic, Index: answer.Partition}
-			// From offset 0 on, the broker has it all.
-			if which := asked[key]; answer.ErrorCode == 0 && which != latest && which != earliestLocal && (which != earliest || answer.Offset > 0) {
+			which := asked[key]
+			neverTrimmed := which == earliest && answer.Offset <= 0
+			brokerIsRight := which == latest || which == earliestLocal || neverTrimmed
+			if answer.ErrorCode == 0 && !brokerIsRight {
 				corrections = append(corrections, correction{key, &answer.ErrorCode, func(ctx context.Context, v *view) error {
-					return g.listOffset(ctx, v, which, answer)
+					return g.listOffset(ctx, v, which, req.IsolationLevel, answer)
 				}})
 			}
 		}
@@ -44,13 +44,11 @@ func (g *gateway) fillOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest,
 	return g.correct(ctx, corrections)
 }
 
-func (g *gateway) listOffset(ctx context.Context, v *view, which int64, answer *kmsg.ListOffsetsResponseTopicPartition) error {
-	if which == earliest {
-		answer.Offset, answer.LeaderEpoch = v.first()
-		return nil
-	}
-	spans := stored(v.log)
+func (g *gateway) listOffset(ctx context.Context, v *view, which int64, isolation int8, answer *kmsg.ListOffsetsResponseTopicPartition) (err error) {
+	var found *match
 	switch which {
+	case earliest:
+		answer.Offset, answer.LeaderEpoch = v.first()
 	case latestTiered, earliestPending:
 		if tiered := stored(v.history.Log(tipAt(v.local.Stable, v.leaderEpoch))); len(tiered) > 0 {
 			last := tiered[len(tiered)-1]
@@ -59,55 +57,27 @@ func (g *gateway) listOffset(ctx context.Context, v *view, which int64, answer *
 				answer.Offset++
 			}
 		}
-		return nil
-	case maxTimestamp: // the newest first, and of equals the earliest
-		spans = slices.SortedStableFunc(slices.Values(spans), func(a, b segment.Span) int {
-			return cmp.Compare(b.Segment.MaxTimestamp, a.Segment.MaxTimestamp)
-		})
+	case maxTimestamp:
+		least := answer.Timestamp
+		if answer.Offset < 0 { // The broker says so too if its newest record is one that the client may not read yet.
+			least, err = g.Cluster.GreatestTimestamp(ctx, v.partition)
+		}
+		if err == nil {
+			found, err = g.newest(ctx, v, least)
+		}
+	default:
+		found, err = g.firstSince(ctx, v, which)
 	}
-	for _, span := range spans {
-		at := which
-		if which == maxTimestamp {
-			at = max(span.Segment.MaxTimestamp, answer.Timestamp)
-		}
-		if at < 0 || span.Segment.MaxTimestamp < at {
-			continue
-		}
-		r, err := g.firstSince(ctx, span, at)
-		if r != nil {
-			answer.Offset, answer.Timestamp, answer.LeaderEpoch = r.Offset, r.Timestamp.UnixMilli(), r.LeaderEpoch
-		}
-		if r != nil || err != nil {
-			return err
-		}
+	if found != nil && found.offset >= v.storedEnd(isolation) { // A broker names no record that the client could not read yet.
+		found = &match{offset: -1, timestamp: -1, epoch: -1}
 	}
-	return nil
+	if found != nil {
+		answer.Offset, answer.Timestamp, answer.LeaderEpoch = found.offset, found.timestamp, found.epoch
+	}
+	return err
 }
 
 // stored leaves out the holes.
 func stored(log []segment.Span) []segment.Span {
 	return slices.DeleteFunc(slices.Clone(log), func(s segment.Span) bool { return s.Segment == nil })
-}
-
-var decompressor = kgo.DefaultDecompressor()
-
-// firstSince returns the first record of span that is not older than timestamp, or nil.
-func (g *gateway) firstSince(ctx context.Context, span segment.Span, timestamp int64) (found *kgo.Record, failure error) {
-	index, err := g.Reader.Index(ctx, *span.Segment, segment.TimeIndex)
-	if err != nil {
-		return nil, err
-	}
-	from := max(span.First, segment.FloorOffset(*span.Segment, index, timestamp))
-	_, err = g.Reader.Batches(ctx, *span.Segment, from, func(b segment.Batch, data []byte) bool {
-		if b.MaxTimestamp >= timestamp {
-			batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: span.First, KeepControlRecords: true},
-				&kmsg.FetchResponseTopicPartition{RecordBatches: data}, decompressor, nil)
-			if i := slices.IndexFunc(batch.Records, func(r *kgo.Record) bool { return r.Timestamp.UnixMilli() >= timestamp }); i >= 0 && batch.Records[i].Offset <= span.Last {
-				found = batch.Records[i]
-			}
-			failure = batch.Err
-		}
-		return found == nil && failure == nil && b.LastOffset < span.Last
-	})
-	return found, cmp.Or(err, failure)
 }

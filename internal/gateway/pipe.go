@@ -34,13 +34,15 @@ type pipe struct {
 	client, broker net.Conn
 	hangUp         func()
 	awaited        chan awaited
-	turn           int // rotates the old partitions of successive fetches
+	// fetched is closed once the last fetch has its reply. Until then the gateway may have to ask the broker again.
+	fetched chan struct{}
 }
 
 // An awaited is a request that the broker has yet to answer.
 type awaited struct {
 	correlation int32
 	request     kmsg.Request // nil if its reply passes untouched
+	header      []byte       // as the client sent it, with the frame's size
 	release     func()
 }
 
@@ -85,6 +87,13 @@ func (p *pipe) forward(ctx context.Context, in *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
+	if p.fetched != nil { // A broker would not read the next request before either.
+		select {
+		case <-p.fetched:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	size := int(int32(binary.BigEndian.Uint32(head)))
 	if size < 0 || size > maxFrame {
 		return fmt.Errorf("%w: its frame claims %d bytes, and the limit is %d; check that it and the gateway agree on TLS", errRefused, uint32(size), maxFrame)
@@ -99,7 +108,7 @@ func (p *pipe) forward(ctx context.Context, in *bufio.Reader) error {
 	}
 	if h.request == nil || h.request.Key() == int16(kmsg.ApiVersions) {
 		if h.answered {
-			if err := p.await(ctx, awaited{h.correlation, h.request, func() {}}); err != nil {
+			if err := p.await(ctx, awaited{correlation: h.correlation, request: h.request, release: func() {}}); err != nil {
 				return err
 			}
 		}
@@ -129,14 +138,24 @@ func (p *pipe) forward(ctx context.Context, in *bufio.Reader) error {
 	if err := h.request.ReadFrom(frame[4+h.size:]); err != nil {
 		return fmt.Errorf("%w: its %s request is malformed: %w", errRefused, kmsg.NameForKey(h.request.Key()), err)
 	}
-	request := h.request
-	if fromReplica(request) {
-		request = nil
-	} else if fetch, ok := request.(*kmsg.FetchRequest); ok {
-		prepareFetch(fetch)
-		frame = sized(fetch.AppendTo(frame[: 4+h.size : 4+h.size]))
+	a := awaited{correlation: h.correlation, request: h.request, header: frame[: 4+h.size : 4+h.size], release: release}
+	switch request := h.request.(type) {
+	case *kmsg.FetchRequest:
+		if !fromReplica(request) {
+			prepareFetch(request)
+			frame = sized(request.AppendTo(a.header))
+			fetched := make(chan struct{})
+			p.fetched = fetched
+			a.release = func() { release(); close(fetched) }
+		}
+	case *kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest:
+		p.refuseCompaction(ctx, request)
+		frame = sized(request.AppendTo(a.header))
 	}
-	if err := p.await(ctx, awaited{h.correlation, request, release}); err != nil {
+	if fromReplica(h.request) {
+		a.request = nil
+	}
+	if err := p.await(ctx, a); err != nil {
 		return err
 	}
 	_, err = p.broker.Write(frame)
@@ -171,8 +190,6 @@ func sized(frame []byte) []byte {
 	return frame
 }
 
-var errOutOfStep = errors.New("the broker's reply does not match the request")
-
 // reply passes one reply back.
 func (p *pipe) reply(ctx context.Context) error {
 	var head [8]byte
@@ -180,7 +197,6 @@ func (p *pipe) reply(ctx context.Context) error {
 	if _, err := io.ReadFull(p.broker, head[:]); err != nil {
 		return err
 	}
-	size := int64(binary.BigEndian.Uint32(head[:]))
 	var a awaited
 	select {
 	case a = <-p.awaited:
@@ -189,8 +205,9 @@ func (p *pipe) reply(ctx context.Context) error {
 	}
 	defer a.release()
 	_ = p.broker.SetReadDeadline(time.Now().Add(frameTimeout))
-	if size < 4 || int32(binary.BigEndian.Uint32(head[4:])) != a.correlation {
-		return errOutOfStep
+	size, err := a.sizeOf(head)
+	if err != nil {
+		return err
 	}
 	if a.request == nil && size > peekSize {
 		_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
@@ -200,31 +217,26 @@ func (p *pipe) reply(ctx context.Context) error {
 		_, err := io.CopyN(p.client, p.broker, size-4)
 		return err
 	}
-	if size > maxFrame {
-		return fmt.Errorf("%w: the broker's reply to it has %d bytes, and the limit is %d", errRefused, size, maxFrame)
-	}
 
 	release, err := p.replies.acquire(ctx, size)
 	if err != nil {
 		return err
 	}
 	defer func() { release() }()
-	var loans loans
-	defer loans.end()
-	frame := append(loans.borrow(int(4+size)), head[:]...)[:4+size]
-	if _, err := io.ReadFull(p.broker, frame[len(head):]); err != nil {
-		return err
-	}
-	// more trades the memory held for a larger amount, so that no two pipes wait for each other.
-	more := func(n int64) (err error) {
+	x := &exchange{awaited: a, pipe: p}
+	defer x.end()
+	// It trades the memory held for a larger amount, so that no two pipes wait for each other.
+	x.reserve = func(n int64) (err error) {
 		release()
 		release, err = p.replies.acquire(ctx, size+n)
 		return err
 	}
-	if a.request != nil {
-		if frame, err = p.fill(ctx, a.request, frame, &loans, more); err != nil {
-			return err
-		}
+	frame, err := x.readFrame(head, size)
+	if err == nil && a.request != nil {
+		frame, err = x.fill(ctx, frame)
+	}
+	if err != nil {
+		return err
 	}
 	_ = p.client.SetWriteDeadline(time.Now().Add(frameTimeout))
 	defer p.replies.blame(p.hangUp)()

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"fmt"
-	"iter"
 	"maps"
 	"sort"
 	"strings"
@@ -15,6 +14,8 @@ import (
 const (
 	// viewLife is how long a view may serve records. Anything else needs a new one.
 	viewLife = time.Second
+	// offsetsLife is how long it may tell the offsets of a partition that gets no records in a reply.
+	offsetsLife = 5 * time.Second
 	// viewKept is how long its log is kept, which is costly to build.
 	viewKept = time.Minute
 )
@@ -26,6 +27,7 @@ type viewKey = segment.Partition
 type view struct {
 	partition   segment.Partition
 	leaderEpoch int32
+	compacted   bool
 	local       Bounds
 	history     *segment.History
 	log         []segment.Span // all that lies before local.Start
@@ -33,13 +35,21 @@ type view struct {
 }
 
 // recent returns a view that may be a moment old, or nil.
-func (g *gateway) recent(key viewKey) *view {
+func (g *gateway) recent(key viewKey, life time.Duration) *view {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if v := g.views[key]; v != nil && time.Since(v.made) < viewLife {
+	if v := g.views[key]; v != nil && time.Since(v.made) < life {
 		return v
 	}
 	return nil
+}
+
+// forget drops the views of p, under its topic's name and under its id.
+func (g *gateway) forget(p segment.Partition) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.views, viewKey{Topic: p.Topic, Index: p.Index})
+	delete(g.views, viewKey{TopicID: p.TopicID, Index: p.Index})
 }
 
 // look returns a new view, or nil if the partition is surely not offloaded.
@@ -52,14 +62,16 @@ func (g *gateway) look(ctx context.Context, key viewKey) (*view, error) {
 	if v.partition, v.leaderEpoch, err = g.Cluster.Resolve(ctx, key); err != nil {
 		return nil, fmt.Errorf("look up a topic: %w", err)
 	}
-	// Its settings count too: its records may be seconds old, or lost.
-	offloaded, err := g.Metadata.Knows(ctx, v.partition)
-	if err == nil && !offloaded {
-		offloaded, err = g.Cluster.Tiered(ctx, v.partition.Topic)
-	}
-	if err != nil || !offloaded {
+	known, err := g.Metadata.Knows(ctx, v.partition)
+	if err != nil {
 		return nil, err
 	}
+	// Its settings count too: its records may be seconds old, or lost.
+	policy, err := g.Cluster.Policy(ctx, v.partition.Topic)
+	if offloaded := known || policy.Tiered; err != nil || !offloaded {
+		return nil, err
+	}
+	v.compacted = policy.Compacted
 	// The broker first: whatever it had lost to a trim by then was recorded before.
 	if v.local, err = g.Cluster.Bounds(ctx, v.partition); err != nil {
 		return nil, fmt.Errorf("ask the leader of %s for its offsets: %w", v.partition, err)
@@ -120,12 +132,15 @@ func (v *view) holds(offset int64) bool {
 	return first <= offset && offset < v.local.Start
 }
 
-// at returns the span of an offset that the view holds.
-func (v *view) at(offset int64) segment.Span {
-	return v.log[sort.Search(len(v.log), func(i int) bool { return v.log[i].Last >= offset })]
+// from returns the spans that reach offset.
+func (v *view) from(offset int64) []segment.Span {
+	return v.log[sort.Search(len(v.log), func(i int) bool { return v.log[i].Last >= offset }):]
 }
 
-// after yields the segments of the log that reach past offset.
-func (v *view) after(offset int64) iter.Seq[segment.Metadata] {
-	return segment.SegmentsOf(v.log[sort.Search(len(v.log), func(i int) bool { return v.log[i].Last > offset }):])
+// storedEnd returns where a reader of the bucket stops. Only on a read replica can the last stable offset lie before the broker's start.
+func (v *view) storedEnd(isolation int8) int64 {
+	if isolation == readCommitted {
+		return min(v.local.Start, v.local.Stable)
+	}
+	return v.local.Start
 }

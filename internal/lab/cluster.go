@@ -36,6 +36,7 @@ var hurried = Settings{
 	"log.initial.task.delay.ms": "100", "log.retention.check.interval.ms": "300", "log.segment.delete.delay.ms": "100",
 	"remote.log.manager.task.interval.ms": "300", "group.initial.rebalance.delay.ms": "0",
 	"offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1", "transaction.state.log.min.isr": "1",
+	"share.coordinator.state.topic.num.partitions": "1", "share.coordinator.state.topic.min.isr": "1",
 	"broker.heartbeat.interval.ms": "500", "broker.session.timeout.ms": "6000", "log.cleaner.backoff.ms": "500",
 	"auto.create.topics.enable": "false", "auto.leader.rebalance.enable": "false",
 	"log.cleaner.dedupe.buffer.size": "8388608", "num.network.threads": "2", "num.io.threads": "4",
@@ -78,6 +79,7 @@ func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
 			"node.id": fmt.Sprint(number), "process.roles": roles, "listeners": listeners, "log.dirs": b.LogDir(),
 			"controller.listener.names": "CONTROLLER", "listener.security.protocol.map": "INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
 			"offsets.topic.replication.factor": replicas, "transaction.state.log.replication.factor": replicas,
+			"share.coordinator.state.topic.replication.factor": replicas,
 		})
 		if o.FullSpeed {
 			b.jvm = []string{

@@ -70,6 +70,17 @@ func KafkaTestLibs(ctx context.Context) (string, error) {
 	return maven(ctx, "kafka-tests-"+KafkaVersion, KafkaVersion, "-Ptests")
 }
 
+// PythonClients returns a Python that has kafka-python and aiokafka, with all codecs.
+func PythonClients(ctx context.Context) (string, error) {
+	dir, err := cached("python-clients", func(dir string) error {
+		if err := run(ctx, nil, "python3", "-m", "venv", dir); err != nil {
+			return err
+		}
+		return run(ctx, nil, filepath.Join(dir, "bin", "pip"), "install", "-q", "-r", "internal/lab/python-clients.txt")
+	})
+	return filepath.Join(dir, "bin", "python"), err
+}
+
 // BuildPlugin builds tierd and its jar in dir, and returns the jar's path.
 func BuildPlugin(ctx context.Context, dir string, buildFlags ...string) (string, error) {
 	libs, err := KafkaLibs(ctx, KafkaVersion)

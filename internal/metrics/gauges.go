@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
@@ -28,7 +29,7 @@ type State struct {
 
 // refusals has 1 for each cause for which tierd waits for an operator, and 0 for the others.
 func (s State) refusals() map[string]float64 {
-	causes := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "metadata": 0}
+	causes := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "compacted": 0, "metadata": 0}
 	if errors.Is(s.StoreError, rlmm.ErrOtherStore) {
 		causes["other_store"] = 1
 	}
@@ -39,9 +40,12 @@ func (s State) refusals() map[string]float64 {
 		causes["unlisted"] = 1
 	}
 	for _, p := range s.Report.Partitions {
-		if errors.Is(p.Refusal, leader.ErrShortEpochs) {
+		switch {
+		case errors.Is(p.Refusal, leader.ErrShortEpochs):
 			causes["leader_epochs"] = 1
-		} else if p.Refusal != nil {
+		case errors.Is(p.Refusal, admin.ErrCompacted):
+			causes["compacted"] = 1
+		case p.Refusal != nil:
 			causes["metadata"] = 1
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"testing"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/leader"
 	"github.com/tierd/tierd/internal/survey"
 	"github.com/tierd/tierd/rlmm"
@@ -42,9 +43,10 @@ func TestEachRefusalHasItsCause(t *testing.T) {
 		"unlisted":      {StoreError: rsm.ErrUnlisted},
 		"other_keys":    {StoreError: fmt.Errorf("check: %w", rlmm.ErrOtherKeys)},
 		"leader_epochs": refusing(leader.ErrShortEpochs),
+		"compacted":     refusing(admin.ErrCompacted),
 		"metadata":      refusing(rlmm.ErrLost),
 	} {
-		want := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "metadata": 0}
+		want := map[string]float64{"other_store": 0, "other_keys": 0, "unlisted": 0, "leader_epochs": 0, "compacted": 0, "metadata": 0}
 		if cause != "" {
 			want[cause] = 1
 		}

@@ -4,8 +4,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/human"
 )
 
@@ -14,6 +13,8 @@ type Line struct {
 	Partition int32     `json:"partition"`
 	Offset    int64     `json:"offset"`
 	Time      time.Time `json:"time,omitzero"`
+	// Timestamp is there in place of a time before 1970 or after 9999. A record with no timestamp has neither.
+	Timestamp int64 `json:"timestamp,omitempty"`
 	pair
 	Headers []pair `json:"headers,omitempty"`
 }
@@ -39,8 +40,11 @@ func newPair(key, value []byte) (p pair) {
 }
 
 // NewLine returns that of r.
-func NewLine(r *kgo.Record) Line {
-	l := Line{Partition: r.Partition, Offset: r.Offset, Time: human.Stamp(r.Timestamp.UnixMilli()), pair: newPair(r.Key, r.Value)}
+func NewLine(partition int32, r batches.Record) Line {
+	l := Line{Partition: partition, Offset: r.Offset, Time: human.Stamp(r.Timestamp), pair: newPair(r.Key, r.Value)}
+	if l.Time.IsZero() && r.Timestamp != -1 {
+		l.Timestamp = r.Timestamp
+	}
 	for _, h := range r.Headers {
 		l.Headers = append(l.Headers, newPair([]byte(h.Key), h.Value))
 	}

@@ -10,9 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/tierd/tierd/internal/batches"
 	"github.com/tierd/tierd/internal/catalog"
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/rsm"
@@ -34,7 +32,7 @@ type Query struct {
 var errStop = errors.New("no more are wanted")
 
 // Read passes the records to use, while that returns true.
-func (q Query) Read(ctx context.Context, p catalog.Partition, use func(*kgo.Record) bool) error {
+func (q Query) Read(ctx context.Context, p catalog.Partition, use func(batches.Record) bool) error {
 	stored, err := catalog.LoadFrom(ctx, q.Bucket, p, max(q.Offset, p.LogStart()))
 	if err != nil {
 		return err
@@ -62,7 +60,7 @@ func (q Query) Read(ctx context.Context, p catalog.Partition, use func(*kgo.Reco
 
 type cursor struct {
 	Query
-	use func(*kgo.Record) bool
+	use func(batches.Record) bool
 }
 
 // skip fails at a hole that an unreadable manifest may stand for.
@@ -77,8 +75,6 @@ func (c *cursor) skip(p catalog.Partition, stored *catalog.Stored, hole segment.
 	}
 	return nil
 }
-
-var decompressor = kgo.DefaultDecompressor()
 
 func (c *cursor) read(ctx context.Context, span segment.Span, later iter.Seq[segment.Metadata]) (failure error) {
 	if !c.At.IsZero() {
@@ -122,18 +118,19 @@ func (c *cursor) read(ctx context.Context, span segment.Span, later iter.Seq[seg
 }
 
 func (c *cursor) pass(span segment.Span, data []byte) error {
-	batch, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: span.First, Partition: span.Segment.ID.Partition.Index},
-		&kmsg.FetchResponseTopicPartition{RecordBatches: data}, decompressor, nil)
-	for _, r := range batch.Records {
-		if r.Timestamp.Before(c.At.Truncate(time.Millisecond)) {
+	records, err := batches.Records(data)
+	if err != nil {
+		return fmt.Errorf("decode a batch of %s: %w", span.Segment.ID, err)
+	}
+	for _, r := range records {
+		tooOld := !c.At.IsZero() && r.Timestamp < c.At.UnixMilli()
+		if r.Offset < span.First || tooOld {
 			continue
 		}
-		if c.At = (time.Time{}); !c.use(r) {
+		c.At = time.Time{}
+		if !c.use(r) {
 			return errStop
 		}
-	}
-	if batch.Err != nil {
-		return fmt.Errorf("decode a batch of %s: %w", span.Segment.ID, batch.Err)
 	}
 	return nil
 }

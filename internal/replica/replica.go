@@ -13,6 +13,7 @@ import (
 	"github.com/tierd/tierd/internal/fetch"
 	"github.com/tierd/tierd/internal/gateway"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 // An Address is where clients find a replica.
@@ -46,10 +47,11 @@ func Serve(ctx context.Context, l net.Listener, o Options) error {
 		books.loads.Wait()
 	}()
 	return gateway.Serve(ctx, l, gateway.Options{
-		Cluster: books, Metadata: books, Reader: o.Reader, ReadTimeout: o.ReadTimeout, Report: o.Report,
+		Cluster: books, Metadata: books, Reader: o.Reader, ReadTimeout: o.ReadTimeout, Report: o.Report, NotOnBroker: inBucket,
 		Dial: func(ctx context.Context) (net.Conn, error) {
 			near, far := net.Pipe()
-			connections.Go(func() { (&standIn{o, books}).serve(ctx, far) })
+			s := &standIn{Options: o, books: books, reading: map[segment.Partition]segment.UUID{}}
+			connections.Go(func() { s.serve(ctx, far) })
 			return near, nil
 		},
 	})

@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/segment"
 )
 
 const (
@@ -21,10 +23,9 @@ const (
 	idle       = 10 * time.Minute
 )
 
-// offered are the first and last versions of each request. Fetch stops before
-// topic ids, and clients that are not offered OffsetForLeaderEpoch skip it.
+// offered are the first and last versions of each request. Clients that are not offered OffsetForLeaderEpoch skip it.
 var offered = map[kmsg.Key][2]int16{
-	kmsg.ApiVersions: {0, 3}, kmsg.Metadata: {1, 9}, kmsg.Fetch: {4, 12}, kmsg.ListOffsets: {1, 7},
+	kmsg.ApiVersions: {0, 3}, kmsg.Metadata: {0, 12}, kmsg.Fetch: {4, 18}, kmsg.ListOffsets: {1, 7},
 	kmsg.Produce: {3, 9}, kmsg.InitProducerID: {0, 4}, kmsg.FindCoordinator: {0, 3},
 }
 
@@ -35,6 +36,8 @@ var errHangUp = errors.New("there is no answer yet")
 type standIn struct {
 	Options
 	books *library
+	// reading has the id of each topic that the client has fetched from, by partition with no id.
+	reading map[segment.Partition]segment.UUID
 }
 
 func (s *standIn) serve(ctx context.Context, conn net.Conn) {

@@ -198,7 +198,7 @@ func leftOver(earlier *catalog.Stored, wanted []segment.Metadata) (garbage []seg
 func coverOf(segments []segment.Metadata) func(segment.Metadata) bool {
 	var stretches []segment.Range
 	for _, m := range segments {
-		if isFiller(m) {
+		if m.IsFiller() {
 			continue
 		}
 		if last := len(stretches) - 1; last >= 0 && m.StartOffset <= stretches[last].Last+1 {
@@ -208,7 +208,7 @@ func coverOf(segments []segment.Metadata) func(segment.Metadata) bool {
 		}
 	}
 	return func(m segment.Metadata) bool {
-		return isFiller(m) || slices.ContainsFunc(stretches, func(r segment.Range) bool { return r.First <= m.StartOffset && m.EndOffset <= r.Last })
+		return m.IsFiller() || slices.ContainsFunc(stretches, func(r segment.Range) bool { return r.First <= m.StartOffset && m.EndOffset <= r.Last })
 	}
 }
 

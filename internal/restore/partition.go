@@ -30,8 +30,12 @@ type Partition struct {
 	Damaged []string        `json:"damaged,omitempty"` // objects that are left out
 	// Expired counts the segments that are left out as they lie before the log start.
 	Expired int `json:"expiredSegments,omitempty"`
+	// NotUploaded are the offsets that the request asks for, and that a running source has only on its brokers.
+	NotUploaded *segment.Range `json:"notUploaded,omitempty"`
 
 	parts []part
+	// reachedUntil says that the bucket has a record from after the request's time.
+	reachedUntil bool
 }
 
 // A part becomes one segment of the new topic.
@@ -77,7 +81,7 @@ func (s scope) log(stored *catalog.Stored) (log []segment.Span) {
 		return h.Log(tip)
 	}
 	tip.End = s.limit
-	copies := segment.History{Segments: slices.DeleteFunc(slices.Clone(s.copies.History.Segments), isFiller)}
+	copies := segment.History{Segments: slices.DeleteFunc(slices.Clone(s.copies.History.Segments), segment.Metadata.IsFiller)}
 	for _, span := range h.Log(tip) {
 		if span.Segment != nil {
 			log = append(log, span)
@@ -164,7 +168,10 @@ func (p *planner) scan(ctx context.Context, next *part, last, until int64) (err 
 	}
 	next.Last, next.maxTimestamp = next.First-1, -1
 	next.end, err = p.reader.Batches(ctx, next.source.Metadata, next.First, func(b segment.Batch, _ []byte) bool {
-		if b.LastOffset > last || (b.MaxTimestamp > until && b.LastOffset >= p.Start) {
+		// A marker bears the broker's time, which says nothing of its records'.
+		tooNew := !b.Control && b.MaxTimestamp > until && b.LastOffset >= p.Start
+		p.reachedUntil = p.reachedUntil || tooNew
+		if b.LastOffset > last || tooNew {
 			return false
 		}
 		next.Last, next.maxTimestamp = b.LastOffset, max(next.maxTimestamp, b.MaxTimestamp)
@@ -173,6 +180,9 @@ func (p *planner) scan(ctx context.Context, next *part, last, until int64) (err 
 		}
 		return true
 	})
+	if next.maxTimestamp < 0 { // Kafka dates a segment with no timestamps by its file.
+		next.maxTimestamp = next.source.MaxTimestamp
+	}
 	next.scanned = new(append([]segment.Open{}, open.list()...))
 	return err
 }
@@ -186,6 +196,9 @@ func (p *planner) add(ctx context.Context, next part) error {
 		p.fill(p.End, next.First)
 	}
 	p.parts, p.End = append(p.parts, next), next.Last+1
+	if next.source.IsFiller() {
+		return nil
+	}
 	p.Segments, p.Bytes = p.Segments+1, p.Bytes+next.source.Bytes
 	to := human.Stamp(next.maxTimestamp)
 	from := cmp.Or(human.Stamp(next.source.MinTimestamp), to)
@@ -198,16 +211,11 @@ func (p *planner) add(ctx context.Context, next part) error {
 	return nil
 }
 
-// isFiller reports whether m only stands for offsets that hold no records.
-func isFiller(m segment.Metadata) bool {
-	return m.Size == segment.BatchHeaderSize && m.MaxTimestamp < 0
-}
-
 // emptyOffsets returns its gaps, and those that the source has from a restore of its own, by first offset.
 func (p *Partition) emptyOffsets() []segment.Range {
 	empty := slices.Clone(p.Gaps)
 	for _, part := range p.parts {
-		if part.source != nil && isFiller(part.source.Metadata) {
+		if part.source != nil && part.source.IsFiller() {
 			empty = append(empty, part.Range)
 		}
 	}
@@ -222,11 +230,11 @@ func (p *Partition) fill(from, to int64) {
 	}
 }
 
-// continueAt makes new records begin at next.
+// continueAt makes new records begin at next. A consumer may resume anywhere before it, also where no record is restored.
 func (p *Partition) continueAt(next int64) {
 	p.Next = next
 	if len(p.parts) == 0 {
-		p.Start, p.End = next, next
+		p.Start = p.End
 	}
 	p.fill(p.End, next)
 }

@@ -24,15 +24,21 @@ const (
 	maxSkip       = 1 << 40
 )
 
+// unknownTail is how many offsets a source is taken to have used at most beyond those that the bucket knows of.
+const unknownTail = 1_000_000_000
+
 // A Request is what the user asks for. Only Topic is required.
 type Request struct {
 	Topic, TopicID, To string
 	Until              time.Time
 	// IncludeExpired restores the records before the log start too, as far as they are still stored.
 	IncludeExpired bool
-	Skip           int64 // offsets that are left unused after the restored ones
-	Replicas       int
-	Settings       map[string]string
+	// Skip is how many offsets are left unused after the restored ones. By default, none that
+	// the source may have used is used again under its own name, and none is skipped under another.
+	Skip     *int64
+	Replicas int
+	// Settings replace the source's. An empty value stands for the cluster's default.
+	Settings map[string]string
 }
 
 // A Plan says all that a restore will do. Its JSON is that of `tierd restore --json`.
@@ -80,8 +86,8 @@ func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
 	p := &Plan{Topic: r.Topic, To: cmp.Or(r.To, r.Topic), State: New, Remarks: []string{}, site: s}
 	if err := segment.CheckTopicName(p.To); err != nil {
 		return nil, err
-	} else if r.Skip < 0 || r.Skip > maxSkip {
-		return nil, fmt.Errorf("cannot skip %d offsets; use 0 to %d", r.Skip, int64(maxSkip))
+	} else if r.Skip != nil && (*r.Skip < 0 || *r.Skip > maxSkip) {
+		return nil, fmt.Errorf("cannot skip %d offsets; use 0 to %d", *r.Skip, int64(maxSkip))
 	}
 	begun, err := heldOrder(ctx, s, p.To)
 	if err != nil {
@@ -112,6 +118,11 @@ func NewPlan(ctx context.Context, s *site.Site, r Request) (*Plan, error) {
 	if _, exists := s.Cluster.Topics[p.To]; exists && begun == nil {
 		if p.State = Done; !p.restored() {
 			return nil, fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
+		}
+	}
+	if p.State == New {
+		if err := p.planTails(ctx, source, r); err != nil {
+			return nil, err
 		}
 	}
 	if expired := p.expired(); expired > 0 && p.State == New {
@@ -187,7 +198,7 @@ func (p *Plan) planOne(ctx context.Context, reader *fetch.Reader, source catalog
 		if len(partition.parts) == 0 {
 			partition.End = max(partition.End, source.LogStart())
 		}
-		partition.continueAt(partition.End + r.Skip)
+		partition.continueAt(p.nextOffset(r, partition, stored))
 		return partition, err
 	}
 
@@ -215,8 +226,30 @@ func (p *Plan) planOne(ctx context.Context, reader *fetch.Reader, source catalog
 	return partition, err
 }
 
+// nextOffset returns where new records are to begin.
+func (p *Plan) nextOffset(r Request, partition Partition, stored *catalog.Stored) int64 {
+	if r.Skip != nil {
+		return partition.End + *r.Skip
+	}
+	if p.To != p.Topic {
+		return partition.End
+	}
+	// Offsets that are cut off, undone or damaged have been used too.
+	used := max(partition.End, stored.History.LogStart)
+	for _, e := range stored.Entries {
+		used = max(used, e.EndOffset+1)
+	}
+	for _, e := range stored.Unreadable {
+		used = max(used, e.StartOffset+1)
+	}
+	for _, gap := range stored.History.Gaps {
+		used = max(used, gap.Last+1)
+	}
+	return used + unknownTail
+}
+
 func gapsIn(recorded []segment.Metadata, offsets segment.Range) []segment.Range {
-	holdsNothing := func(m segment.Metadata) bool { return m.State != segment.CopyFinished || isFiller(m) }
+	holdsNothing := func(m segment.Metadata) bool { return m.State != segment.CopyFinished || m.IsFiller() }
 	h := segment.History{Segments: slices.DeleteFunc(recorded, holdsNothing)}
 	slices.SortFunc(h.Segments, func(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) })
 	return h.Missing(offsets)

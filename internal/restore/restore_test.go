@@ -83,7 +83,7 @@ func (w world) copier(p Partition) *copier {
 func offsetsOf(segments []segment.Metadata) (text string) {
 	for _, m := range segments {
 		text += fmt.Sprintf(" %d-%d", m.StartOffset, m.EndOffset)
-		if isFiller(m) {
+		if m.IsFiller() {
 			text += ":empty"
 		}
 		if m.State != segment.CopyFinished {

@@ -3,15 +3,20 @@ package restore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd/tierd/internal/admin"
 	"github.com/tierd/tierd/internal/catalog"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 )
 
@@ -48,7 +53,8 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 	}
 	p.keepAll("retention.ms", func(partition Partition, limit int64) bool {
 		return slices.ContainsFunc(partition.parts, func(part part) bool {
-			return part.source != nil && time.Now().UnixMilli()-part.maxTimestamp > limit
+			holdsRecords := part.source != nil && !part.source.IsFiller()
+			return holdsRecords && time.Now().UnixMilli()-part.maxTimestamp > limit
 		})
 	})
 	p.keepAll("retention.bytes", func(partition Partition, limit int64) bool {
@@ -63,7 +69,9 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 	if isr, _ := strconv.Atoi(p.Settings["min.insync.replicas"]); isr > p.Replicas {
 		p.Settings["min.insync.replicas"] = strconv.Itoa(p.Replicas)
 	}
-	maps.Copy(p.Settings, r.Settings)
+	if err := p.override(r.Settings); err != nil {
+		return err
+	}
 	p.Settings["cleanup.policy"] = "delete"
 	if !p.site.Offload {
 		p.Settings["remote.storage.enable"] = "true"
@@ -73,10 +81,47 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 	if _, exists := p.site.Cluster.Topics[p.To]; exists {
 		return nil
 	}
-	if err := p.site.Admin.ValidateTopic(ctx, p.To, len(p.Partitions), p.Replicas, p.Settings); err != nil {
-		return fmt.Errorf("the cluster would refuse the topic %s: %w; --set changes a setting", p.To, err)
+	validate := func() error { return p.site.Admin.ValidateTopic(ctx, p.To, len(p.Partitions), p.Replicas, p.Settings) }
+	err := validate()
+	if errors.Is(err, kerr.InvalidConfig) && p.dropUnknown(ctx, r) {
+		err = validate()
+	}
+	if err != nil {
+		return fmt.Errorf("the cluster would refuse the topic %s: %w; --set KEY=VALUE changes a setting, and --set KEY= leaves it to the cluster", p.To, err)
 	}
 	return nil
+}
+
+// override applies the user's settings.
+func (p *Plan) override(settings map[string]string) error {
+	for key, value := range settings {
+		switch _, isRetention := unlimited[key]; {
+		case value != "":
+			p.Settings[key] = value
+		case isRetention:
+			return fmt.Errorf("--set %s needs a value, as the cluster's default could drop the restored records at once", key)
+		default:
+			delete(p.Settings, key)
+		}
+	}
+	return nil
+}
+
+// dropUnknown leaves out the source's settings that this version of Kafka does not have, and reports whether there were any.
+func (p *Plan) dropUnknown(ctx context.Context, r Request) (dropped bool) {
+	// The description of any topic lists all that a topic can have.
+	described, _ := p.site.Admin.TopicSettings(ctx, admin.AnyBroker, rlmm.TopicName) // With a failure, the cluster's refusal stands.
+	known := described[rlmm.TopicName].Configs
+	for _, key := range slices.Sorted(maps.Keys(p.Settings)) {
+		_, isSet := r.Settings[key]
+		isKnown := slices.ContainsFunc(known, func(c kadm.Config) bool { return c.Key == key })
+		if len(known) > 0 && !isKnown && !isSet {
+			p.remark("This version of Kafka has no setting %s, so the source's value, %s, is left out.", key, p.Settings[key])
+			delete(p.Settings, key)
+			dropped = true
+		}
+	}
+	return dropped
 }
 
 // keepForEver is for a source whose retention did not apply. The new topic has cleanup.policy=delete, under which it would.

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -40,6 +41,9 @@ type facts struct {
 	summary  rlmm.Summary
 	life     segment.UUID
 	history  *segment.History // from the leader's disk on
+
+	shareGroup       admin.ShareGroup // the one that is furthest behind, if it has a name
+	shareGroupsError error
 
 	start, stable, end int64 // as the broker tells them
 	startEpoch         int32
@@ -81,6 +85,12 @@ func (f *facts) assess() (p Partition, growth float64) {
 	if !f.held || sum.Served {
 		p.Refusal = sum.Refusal
 	}
+	if f.Offload && f.settings.Compacted() && p.Start < f.start {
+		p.Refusal = cmp.Or(p.Refusal, admin.ErrCompacted)
+	}
+	if p.Start < f.history.Dropped && f.history.Dropped <= f.start {
+		p.Dropped = f.history.Dropped
+	}
 	var firstEnd, sinceFirst int64
 	local := f.log.Segments
 	for i, l := range local {
@@ -99,6 +109,9 @@ func (f *facts) assess() (p Partition, growth float64) {
 		p.Note = f.note()
 	}
 	p.State, p.Why = f.judge(p, firstEnd)
+	if p.State == OK {
+		p.HeldBy, p.Why = f.heldTrim(p)
+	}
 	if waited := f.now.Sub(p.WaitingSince); p.WaitingSegments > 0 && p.State != OK && (p.State != Behind || waited > stuckAfter) {
 		growth = float64(sinceFirst+p.OpenBytes) / max(waited.Seconds(), 1)
 	}
@@ -113,8 +126,8 @@ func (f *facts) judge(p Partition, firstEnd int64) (State, string) {
 		return Stuck, f.unreadable.Error()
 	case f.held && !f.summary.Served:
 		return Paused, "it is being restored"
-	case f.summary.Refusal != nil:
-		return Stuck, f.summary.Refusal.Error()
+	case p.Refusal != nil:
+		return Stuck, p.Refusal.Error()
 	case f.settings.Get("remote.log.copy.disable") == "true":
 		return Paused, "remote.log.copy.disable=true"
 	case f.Offload && f.settings.Compacted():
@@ -145,6 +158,20 @@ func (f *facts) judge(p Partition, firstEnd int64) (State, string) {
 		return state, "no copy has finished lately, though the store works; check that the daemon runs, and look for its errors in the log"
 	}
 	return state, "copies are slower than segments close, or a backlog is draining"
+}
+
+// heldTrim says why the broker keeps a segment that is in the bucket, if share groups are the reason.
+func (f *facts) heldTrim(p Partition) (group, why string) {
+	storedBeyond := func(offset int64) bool {
+		return slices.ContainsFunc(f.log.Segments, func(l logdir.Segment) bool { return max(offset, f.start) < l.Base && l.Base <= p.RemoteEnd })
+	}
+	switch g := f.shareGroup; {
+	case f.shareGroupsError != nil && storedBeyond(f.start):
+		return "", "trims wait: " + f.shareGroupsError.Error()
+	case g.Name != "" && storedBeyond(g.Start):
+		return g.Name, fmt.Sprintf("trims wait for the share group %s, whose start offset is %d; if it is no longer in use, delete it", g.Name, max(g.Start, f.start))
+	}
+	return "", ""
 }
 
 func (f *facts) note() *rsm.Note {

@@ -23,6 +23,8 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
+const shareGroupsTimeout = 3 * time.Second
+
 // A Report is one look at a broker. Its JSON is that of `tierd status --json`.
 type Report struct {
 	Time       time.Time   `json:"time"`
@@ -63,6 +65,11 @@ type Partition struct {
 	RemoteBytes int64     `json:"remoteBytes"`
 	LastUpload  time.Time `json:"lastUpload,omitzero"`
 	LostOffsets int64     `json:"lostOffsets"`
+
+	// HeldBy is the share group that has yet to read a segment which a trim could otherwise take.
+	HeldBy string `json:"trimHeldBy,omitempty"`
+	// Dropped is the offset to which something other than tierd has moved the broker's log start, while older records are still served.
+	Dropped int64 `json:"droppedOffset,omitempty"`
 
 	// The bucket holds the offsets from Start up to RemoteEnd, and the broker those from LocalStart up to End.
 	Start      int64 `json:"startOffset"`
@@ -114,8 +121,16 @@ func (s Surveyor) Take(ctx context.Context, store error) (r Report, err error) {
 	if err != nil {
 		return r, err
 	}
+	var shareGroups map[segment.Partition]admin.ShareGroup
+	var shareGroupsError error
+	if s.Offload && len(all) > 0 {
+		asking, cancel := context.WithTimeout(ctx, shareGroupsTimeout)
+		defer cancel()
+		shareGroups, shareGroupsError = s.Admin.ShareGroups(asking)
+	}
 	growth := map[string]float64{}
 	for _, f := range all {
+		f.shareGroup, f.shareGroupsError = shareGroups[f.summary.Partition], shareGroupsError
 		f.now, f.store, f.interval = r.Time, store, time.Duration(interval)*time.Millisecond
 		f.life = life
 		f.log, f.unreadable = logdir.Read(broker.LogDirs(), f.summary.Partition)

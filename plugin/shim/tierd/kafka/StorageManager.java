@@ -55,7 +55,8 @@ public final class StorageManager implements RemoteStorageManager {
         if (start < 0 || lastInclusive < start) {
             throw new IllegalArgumentException("tierd: bytes " + start + " to " + lastInclusive + " are not a range");
         }
-        int end = (int) Math.min(lastInclusive + 1L, segment.segmentSizeInBytes());
+        // The daemon's first reply says where the log ends.
+        int end = start < segment.segmentSizeInBytes() ? (int) Math.min(lastInclusive + 1L, Integer.MAX_VALUE) : start;
         try {
             return new LogStream(link, () -> request(Wire.Op.READ, segment), start, end);
         } catch (Failure e) {

@@ -1,0 +1,68 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// metadata fails if it is asked for all topics and is unsure: a list has no place for an error.
+func (s *standIn) metadata(ctx context.Context, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) error {
+	resp.ClusterID, resp.ControllerID = new("tierd-replica"), 0
+	for i, peer := range s.Peers {
+		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(i), Host: peer.Host, Port: peer.Port})
+	}
+	topics, err := s.books.topics.get(ctx, s.books)
+	code := s.code(err)
+	wantsAll := req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0)
+	if wantsAll && err != nil {
+		return errHangUp
+	}
+	if err != nil {
+		topics = &topicList{}
+	}
+	var names []string
+	if wantsAll {
+		names = slices.Collect(maps.Keys(topics.byName))
+	}
+	for _, t := range req.Topics {
+		name, known := topics.names[t.TopicID]
+		switch {
+		case known:
+			names = append(names, name)
+		case t.TopicID == [16]byte{} && t.Topic != nil:
+			names = append(names, *t.Topic)
+		default:
+			unknown := kmsg.NewMetadataResponseTopic()
+			unknown.TopicID, unknown.ErrorCode = t.TopicID, cmp.Or(code, kerr.UnknownTopicID.Code)
+			resp.Topics = append(resp.Topics, unknown)
+		}
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		answer := s.describe(name, topics.byName[name])
+		if len(answer.Partitions) == 0 {
+			answer.ErrorCode = cmp.Or(code, kerr.UnknownTopicOrPartition.Code)
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return nil
+}
+
+func (s *standIn) describe(name string, t topic) kmsg.MetadataResponseTopic {
+	answer := kmsg.NewMetadataResponseTopic()
+	answer.Topic, answer.TopicID = &name, t.id
+	firstPeer := crc32.ChecksumIEEE([]byte(name)) >> 1
+	for i := range t.count {
+		leader := int32((firstPeer + uint32(i)) % uint32(len(s.Peers)))
+		answer.Partitions = append(answer.Partitions, kmsg.MetadataResponseTopicPartition{
+			Partition: i, Leader: leader, LeaderEpoch: -1, Replicas: []int32{leader}, ISR: []int32{leader},
+		})
+	}
+	return answer
+}
