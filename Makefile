@@ -2,6 +2,7 @@ MODE ?= plugin
 STORE ?= embedded
 SOAK ?= 30m
 HISTORIES ?= 10000
+SEEDS ?= 200
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 GOLANGCI_LINT ?= golangci-lint
 LAB := go run ./cmd/tierd-lab
@@ -10,7 +11,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # The linter's cache holds absolute paths. Shared between checkouts, it reports the files of another, and misses their nolint marks.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
-.PHONY: build demo bench test unit simulate integration conformance soak fuzz lint dist install
+.PHONY: build demo bench test unit simulate integration differential conformance soak fuzz lint dist install
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
@@ -39,10 +40,12 @@ unit:
 simulate:
 	cd simulation && go test -count=1 -timeout 0 -histories '$(HISTORIES)' -seed '$(or $(SEED),1)' $(if $(TRACE),-trace)
 
-
 # The cases mostly wait for brokers, so more run at once than there are cores.
 integration:
 	go test -count=1 -v -parallel 4 -timeout 60m ./integration
+
+differential:
+	go test -count=1 -v -timeout 0 ./integration -run TestDifferential -seeds '$(SEEDS)' -first-seed '$(or $(SEED),1)'
 
 conformance:
 	go test -count=1 -v -parallel 2 -timeout 60m ./integration -run 'TestConformance|TestOtherKafkas' -conformance

@@ -1,0 +1,113 @@
+package integration
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/internal/batches"
+	"github.com/tierd/tierd/segment"
+)
+
+// A twinLog is a partition of the twin, as its broker serves it.
+type twinLog struct {
+	start, stable, end int64
+	epoch              int32
+	batches            []twinBatch
+}
+
+type twinBatch struct {
+	segment.Batch
+	data    []byte
+	records []batches.Record // from the log start on
+	// aborted says that the broker lists its transaction as aborted, and marker is where that ends, if it has.
+	aborted bool
+	marker  int64
+}
+
+// wholeBatches leaves out a last one that is cut.
+func wholeBatches(data []byte) (all []twinBatch) {
+	for {
+		b, err := segment.ParseBatch(data)
+		if err != nil || b.Size > int64(len(data)) {
+			return all
+		}
+		all = append(all, twinBatch{Batch: b, data: data[:b.Size]})
+		data = data[b.Size:]
+	}
+}
+
+// markAborted does what Java's consumer does with the aborted transactions of one reply.
+func markAborted(all []twinBatch, list []kmsg.FetchResponseTopicPartitionAbortedTransaction) {
+	list = slices.Clone(list)
+	aborting := map[int64]bool{}
+	for i, b := range all {
+		list = slices.DeleteFunc(list, func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+			hasBegun := a.FirstOffset <= b.LastOffset
+			aborting[a.ProducerID] = aborting[a.ProducerID] || hasBegun
+			return hasBegun
+		})
+		if records, _ := batches.Records(b.data); b.Control && records[0].Key[3] == 0 {
+			delete(aborting, b.Producer)
+		}
+		all[i].aborted = b.Transactional && !b.Control && aborting[b.Producer]
+	}
+}
+
+func (w *twins) readTwin(partition int32) (l twinLog) {
+	broker := w.direct[w.leader]
+	last := broker.offset(w.twin, partition, latest, 0)
+	l = twinLog{start: w.starts[partition], stable: broker.offset(w.twin, partition, latest, 1).Offset, end: last.Offset, epoch: last.LeaderEpoch}
+	for offset := l.start; offset < l.end; offset = l.batches[len(l.batches)-1].LastOffset + 1 {
+		req := fetchAt(w.twin, partition, offset)
+		if offset < l.stable {
+			req.IsolationLevel = 1
+		}
+		answer := broker.fetch(req)
+		check(w.t, kerr.ErrorForCode(answer.ErrorCode))
+		more := wholeBatches(answer.RecordBatches)
+		if more == nil { // Compaction has left nothing before the last stable offset.
+			req.IsolationLevel = 0
+			more = wholeBatches(broker.fetch(req).RecordBatches)
+		}
+		markAborted(more, answer.AbortedTransactions)
+		l.batches = append(l.batches, more...)
+	}
+	markers := map[int64]int64{}
+	for i, b := range slices.Backward(l.batches) {
+		records, err := batches.Records(b.data)
+		check(w.t, err)
+		l.batches[i].records = slices.DeleteFunc(records, func(r batches.Record) bool { return r.Offset < l.start })
+		if b.Control {
+			markers[b.Producer] = b.FirstOffset
+		}
+		l.batches[i].marker = math.MaxInt64
+		if marker, ok := markers[b.Producer]; ok {
+			l.batches[i].marker = marker
+		}
+	}
+	return l
+}
+
+// between returns the batches that a reader of offset gets, before end.
+func (l twinLog) between(offset, end int64) []twinBatch {
+	return slices.DeleteFunc(slices.Clone(l.batches), func(b twinBatch) bool { return b.LastOffset < offset || max(offset, b.FirstOffset) >= end })
+}
+
+// asTiered returns the bytes that a batch of the twin has in the tiered topic.
+func (w *twins) asTiered(partition int32, b twinBatch) []byte {
+	const crcAt, checkedFrom, firstTimestampAt, maxTimestampAt = 17, 21, 27, 35
+	data := slices.Clone(b.data)
+	first := w.tieredTime(partition, b.FirstTimestamp)
+	if b.Control {
+		first = w.markerTimes[partition][b.FirstOffset]
+	}
+	binary.BigEndian.PutUint64(data[firstTimestampAt:], uint64(first))
+	binary.BigEndian.PutUint64(data[maxTimestampAt:], uint64(w.tieredTime(partition, b.MaxTimestamp)))
+	binary.BigEndian.PutUint32(data[crcAt:], crc32.Checksum(data[checkedFrom:], crc32.MakeTable(crc32.Castagnoli)))
+	return data
+}
