@@ -65,9 +65,9 @@ func (s *subject) compareFetch(req *kmsg.FetchRequest, twin, reply *kmsg.FetchRe
 	left, isFirst := int(req.MaxBytes), true
 	for i, p := range asked {
 		want, got := s.expectedAnswer(req, p, twin.Topics[0].Partitions[i]), reply.Topics[0].Partitions[i]
-		// Intended: live records wait neither for an old partition's offsets, nor for the true log start.
-		hasTrimPoint := want.ErrorCode == 0 && got.LogStartOffset > want.LogStartOffset
-		isEarly := got.ErrorCode == 0 && !s.byPlugin && (got.HighWatermark < 0 || hasTrimPoint)
+		// Intended: the offsets that tierd adds may be a few seconds old, and live records do not wait for them.
+		offsetsLag := got.HighWatermark < want.HighWatermark || got.LastStableOffset < want.LastStableOffset || got.LogStartOffset > want.LogStartOffset
+		isEarly := got.ErrorCode == 0 && !s.byPlugin && (got.HighWatermark < 0 || (want.ErrorCode == 0 && offsetsLag))
 		if notYet(got.ErrorCode) || isEarly {
 			got.RecordBatches = nil
 			return fmt.Errorf("%w: %+v", errNotYet, got)
