@@ -155,7 +155,9 @@ func (s *subject) compareRecords(req *kmsg.FetchRequest, p kmsg.FetchRequestTopi
 		if !bytes.Equal(b.data, data) {
 			return fmt.Errorf("batch %d is %+v, and in the twin %+v", i, b.Batch, want.Batch)
 		}
-		if req.IsolationLevel == 1 && b.aborted != s.isAborted(p.Partition, want) {
+		// On its own disk, a broker that was a follower may miss one; see segment.WithSafeStableOffsets.
+		brokerMayMiss := !b.aborted && b.FirstOffset >= s.onDisk[p.Partition] && s.logs[p.Partition].epoch > 0
+		if req.IsolationLevel == 1 && b.aborted != s.isAborted(p.Partition, want) && !brokerMayMiss {
 			return fmt.Errorf("with the aborted transactions %+v, a consumer takes %+v for aborted: %v", answer.AbortedTransactions, b.Batch, b.aborted)
 		}
 		s.counts.add("batches compared")

@@ -38,7 +38,11 @@ func (m *batchMaker) timestamp() int64 {
 		return -1
 	case m.dating == "wild" && m.IntN(12) == 0:
 		// Nanoseconds overflow after the year 2262, and RFC 3339 ends with 9999.
-		return oneOf(m.Rand, 0, 1, -1, -2, -m.Int64(), math.MinInt64, 9_223_372_036_855, 253_402_300_800_000+m.clock, 1<<50+m.Int64N(1<<62), math.MaxInt64)
+		wild := oneOf(m.Rand, 0, 1, -1, -2, -m.Int64(), math.MinInt64, 9_223_372_036_855, 253_402_300_800_000+m.clock, 1<<50+m.Int64N(1<<62), math.MaxInt64)
+		if m.keyed { // The cleaner fails on a negative one.
+			return max(wild, -1)
+		}
+		return wild
 	case m.dating == "rising":
 		return base + m.clock
 	}

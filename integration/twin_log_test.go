@@ -24,9 +24,17 @@ type twinBatch struct {
 	segment.Batch
 	data    []byte
 	records []batches.Record // from the log start on
-	// aborted says that the broker lists its transaction as aborted, and marker is where that ends, if it has.
+	// aborted says so of its transaction, and marker is where that ends, if it has.
 	aborted bool
 	marker  int64
+}
+
+func (b twinBatch) isAbortMarker() bool {
+	if !b.Control {
+		return false
+	}
+	records, _ := batches.Records(b.data)
+	return records[0].Key[3] == byte(kmsg.ControlRecordKeyTypeAbort)
 }
 
 // wholeBatches leaves out a last one that is cut.
@@ -51,7 +59,7 @@ func markAborted(all []twinBatch, list []kmsg.FetchResponseTopicPartitionAborted
 			aborting[a.ProducerID] = aborting[a.ProducerID] || hasBegun
 			return hasBegun
 		})
-		if records, _ := batches.Records(b.data); b.Control && records[0].Key[3] == 0 {
+		if b.isAbortMarker() {
 			delete(aborting, b.Producer)
 		}
 		all[i].aborted = b.Transactional && !b.Control && aborting[b.Producer]
@@ -63,31 +71,21 @@ func (w *twins) readTwin(partition int32) (l twinLog) {
 	last := broker.offset(w.twin, partition, latest, 0)
 	l = twinLog{start: w.starts[partition], stable: broker.offset(w.twin, partition, latest, 1).Offset, end: last.Offset, epoch: last.LeaderEpoch}
 	for offset := l.start; offset < l.end; offset = l.batches[len(l.batches)-1].LastOffset + 1 {
-		req := fetchAt(w.twin, partition, offset)
-		if offset < l.stable {
-			req.IsolationLevel = 1
-		}
-		answer := broker.fetch(req)
+		answer := broker.fetch(fetchAt(w.twin, partition, offset))
 		check(w.t, kerr.ErrorForCode(answer.ErrorCode))
-		more := wholeBatches(answer.RecordBatches)
-		if more == nil { // Compaction has left nothing before the last stable offset.
-			req.IsolationLevel = 0
-			more = wholeBatches(broker.fetch(req).RecordBatches)
-		}
-		markAborted(more, answer.AbortedTransactions)
-		l.batches = append(l.batches, more...)
+		l.batches = append(l.batches, wholeBatches(answer.RecordBatches)...)
 	}
-	markers := map[int64]int64{}
+	markers := map[int64]twinBatch{}
 	for i, b := range slices.Backward(l.batches) {
 		records, err := batches.Records(b.data)
 		check(w.t, err)
 		l.batches[i].records = slices.DeleteFunc(records, func(r batches.Record) bool { return r.Offset < l.start })
-		if b.Control {
-			markers[b.Producer] = b.FirstOffset
-		}
 		l.batches[i].marker = math.MaxInt64
-		if marker, ok := markers[b.Producer]; ok {
-			l.batches[i].marker = marker
+		if marker, hasEnded := markers[b.Producer]; hasEnded && !b.Control {
+			l.batches[i].marker, l.batches[i].aborted = marker.FirstOffset, marker.isAbortMarker()
+		}
+		if b.Control {
+			markers[b.Producer] = b
 		}
 	}
 	return l

@@ -177,17 +177,22 @@ func (w *twins) coordinate(req kmsg.Request, code func(kmsg.Response) int16) {
 // newProducer makes a transactional one, unless the name is empty.
 func (w *twins) newProducer(name string) *producer {
 	p := &producer{}
-	req := kmsg.NewPtrInitProducerIDRequest()
 	if name != "" {
 		p.name = new(w.tiered + name)
-		req.TransactionalID, req.TransactionTimeoutMillis = p.name, 900_000
 	}
+	w.beginEpoch(p)
+	return p
+}
+
+func (w *twins) beginEpoch(p *producer) {
+	*p = producer{name: p.name}
+	req := kmsg.NewPtrInitProducerIDRequest()
+	req.TransactionalID, req.TransactionTimeoutMillis = p.name, 900_000
 	w.coordinate(req, func(r kmsg.Response) int16 {
 		resp := r.(*kmsg.InitProducerIDResponse)
 		p.id, p.epoch = resp.ProducerID, resp.ProducerEpoch
 		return resp.ErrorCode
 	})
-	return p
 }
 
 func (w *twins) enlist(p *producer, partition int32) {
@@ -229,7 +234,7 @@ func (w *twins) endTransaction(p *producer, commit bool) {
 		w.written[partition][twin.FirstOffset], w.markerTimes[partition][twin.FirstOffset] = twin.MaxTimestamp, tiered.FirstTimestamp
 		w.noteStamps(partition, twin.MaxTimestamp, tiered.MaxTimestamp)
 	}
-	p.open = nil
+	w.beginEpoch(p) // A new replica that has seen only the marker would refuse the next sequence number.
 }
 
 // compact has the cleaner pass over both once.

@@ -155,6 +155,9 @@ func (st *storage) index(ctx context.Context, md *metadata, m segment.Metadata, 
 		}
 	}
 	index, err := st.reader.Index(ctx, m, kind)
+	if kind == segment.TransactionIndex {
+		index = segment.WithSafeStableOffsets(index)
+	}
 	return net.Buffers{index}, err
 }
 

@@ -3,6 +3,8 @@ package segment
 import (
 	"encoding/binary"
 	"iter"
+	"math"
+	"slices"
 )
 
 // An Aborted is an entry of a transaction index.
@@ -31,6 +33,23 @@ func (a Aborted) AppendTo(index []byte) []byte {
 		index = binary.BigEndian.AppendUint64(index, uint64(field))
 	}
 	return index
+}
+
+// WithSafeStableOffsets returns a transaction index in which no entry's last stable offset lies after the start of a later entry.
+//
+// A follower that appends a marker together with its producer's next transaction
+// indexes too high a one. A broker then stops its search there, and misses that transaction.
+func WithSafeStableOffsets(index []byte) (mended []byte) {
+	entries := slices.Collect(AbortedIn(index))
+	earliestLater := int64(math.MaxInt64)
+	for i, a := range slices.Backward(entries) {
+		entries[i].Stable = min(a.Stable, earliestLater)
+		earliestLater = min(earliestLater, a.First)
+	}
+	for _, a := range entries {
+		mended = a.AppendTo(mended)
+	}
+	return mended
 }
 
 // An Open is a transaction that has no marker yet.
