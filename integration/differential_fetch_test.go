@@ -93,10 +93,9 @@ func (s *subject) compareFetch(req *kmsg.FetchRequest, twin, reply *kmsg.FetchRe
 		if size > limit && !mayExceed {
 			return fmt.Errorf("partition %d has %d bytes, with room for %d", p.Partition, size, limit)
 		}
-		if i == 0 || !s.byPlugin {
-			if isFirst && size == 0 && len(available) > 0 {
-				return fmt.Errorf("%w: partition %d has no records", errNotYet, p.Partition)
-			}
+		isOwedRecords := isFirst && len(available) > 0 && (i == 0 || !s.byPlugin)
+		if isOwedRecords && size == 0 && got.ErrorCode == 0 {
+			return fmt.Errorf("%w: partition %d has no records", errNotYet, p.Partition)
 		}
 		left, isFirst = max(left-size, 0), isFirst && size == 0
 

@@ -107,7 +107,10 @@ func (s *subject) allowedMatches(req *kmsg.ListOffsetsRequest, p kmsg.ListOffset
 	if mayMiss && brokerSearches {
 		allowed = append(allowed, none, local)
 	}
-	if namesDeleted := got.Offset < l.start; p.Timestamp == maxTimestamp && mayMiss && brokerSearches && (namesDeleted || got.Timestamp < 0) {
+	// It names a deleted record by time too, if a DeleteRecords came just before it began to tier the topic.
+	namesDeleted := got.Offset < l.start && (p.Timestamp == maxTimestamp || s.byPlugin)
+	namesUndated := got.Timestamp < 0 && p.Timestamp == maxTimestamp
+	if mayMiss && brokerSearches && (namesDeleted || namesUndated) {
 		allowed = append(allowed, got)
 	}
 	// Intended: in plugin mode Kafka looks for the greatest timestamp only on the broker's disk.

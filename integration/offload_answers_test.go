@@ -168,15 +168,19 @@ func (r *rig) deleteRecordsPastTheGateway(t *testing.T) {
 	}
 }
 
-func (r *rig) shareGroupHoldsTheTrim(t *testing.T) {
-	const records = 5_000
-	r.create(t, "queue")
+func (r *rig) shareFromEarliest(t *testing.T, group string) {
 	earliestFirst := kmsg.IncrementalAlterConfigsRequestResource{
-		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "workers",
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: group,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.auto.offset.reset", Value: new("earliest")}},
 	}
 	_, err := (&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{earliestFirst}}).RequestWith(bounded(t), r.client)
 	check(t, err)
+}
+
+func (r *rig) shareGroupHoldsTheTrim(t *testing.T) {
+	const records = 5_000
+	r.create(t, "queue")
+	r.shareFromEarliest(t, "workers")
 	delivered := map[int64]bool{}
 	workUpTo := func(end int) {
 		worker, err := r.Client(kgo.ShareGroup("workers"), kgo.ConsumeTopics("queue"), kgo.FetchMaxWait(500*time.Millisecond))

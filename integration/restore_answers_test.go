@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/lab"
 )
@@ -26,7 +27,9 @@ func TestRestoreAnswers(t *testing.T) {
 			t.Run("UntilGoesByTheRecordsTimes", r.untilGoesByTheRecordsTimes)
 			t.Run("SkippedOffsetsHaveNoTime", r.skippedOffsetsHaveNoTime)
 			t.Run("OwnNameUsesNoOffsetAgain", r.ownNameUsesNoOffsetAgain)
+			t.Run("UntilIsNotMisledByAMarker", r.untilIsNotMisledByAMarker)
 			if offload == "" {
+				t.Run("ShareGroupCrossesTheSkippedOffsets", r.shareGroupCrossesTheSkippedOffsets)
 				t.Run("SettingOfAnOlderKafka", r.settingOfAnOlderKafka)
 			}
 		})
@@ -75,6 +78,72 @@ func (r *rig) untilGoesByTheRecordsTimes(t *testing.T) {
 	}
 }
 
+// With old event times, the marker's own time closes the segment. So the bucket ends just before it.
+func (r *rig) untilIsNotMisledByAMarker(t *testing.T) {
+	when := daysAgo(100)
+	prefix := r.create(t, "marked", lab.Settings{"segment.ms": "604800000"})
+	producer, err := r.Client(kgo.TransactionalID("marked"))
+	check(t, err)
+	defer producer.Close()
+	for from := int64(0); from < 600; from += 100 {
+		check(t, producer.BeginTransaction())
+		check(t, lab.Produce(bounded(t), producer, "marked", from, from+100, when))
+		check(t, producer.EndTransaction(bounded(t), kgo.TryCommit))
+	}
+	r.awaitTiered(t, "marked")
+	r.awaitNote(t, prefix)
+	wantText(t, r.tierd(t, 1, "restore", "marked", "--to", "marked-then", "--until", when(499).Format(time.RFC3339)), `offsets 100-60\d are only on`)
+}
+
+// restoreUnderItsName loses a topic with 2,500 records, and writes one to the restored topic. It returns how many were restored.
+func (r *rig) restoreUnderItsName(t *testing.T, topic string) (restored int64) {
+	r.awaitNote(t, r.tier(t, topic, 2_500))
+	r.deleteTopic(t, topic)
+	r.awaitGone(t, topic)
+	plan := lines[restorePlan](t, r.broker.File(), 0, "restore", topic, "--apply")[0].Partitions[0]
+	r.produce(t, topic, plan.NextOffset, plan.NextOffset+1)
+	return plan.EndOffset
+}
+
+func (r *rig) awaitGone(t *testing.T, topic string) {
+	eventually(t, func(ctx context.Context) error {
+		for _, b := range r.Brokers {
+			resp := dialWire(t, b.Direct).ask(&kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}})
+			if len(resp.(*kmsg.MetadataResponse).Topics[0].Partitions) > 0 {
+				return fmt.Errorf("broker %d still has %s", b.ID, topic)
+			}
+		}
+		return nil
+	})
+}
+
+func (r *rig) shareGroupCrossesTheSkippedOffsets(t *testing.T) {
+	restored := r.restoreUnderItsName(t, "jobs")
+	r.shareFromEarliest(t, "workers")
+	out := mustRun(t, "java", lab.Java(kafkaJars(t), "testdata/java/ShareUpTo.java", r.broker.Addr, "jobs", "workers", fmt.Sprint(restored+aBillion))...)
+	if got := int64(strings.Count(out, "\n")); got != restored+1 {
+		t.Errorf("it got %d records, want %d", got, restored+1)
+	}
+}
+
+// The leader would send this consumer to the follower for the new record.
+func TestARackDoesNotKeepAConsumerInSkippedOffsets(t *testing.T) {
+	t.Parallel()
+	r := layRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 2, Offload: program(), Settings: lab.Settings{
+		"rsm.config.delete.grace.ms": "3600000", "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+	}})
+	for _, b := range r.Brokers {
+		b.Settings["broker.rack"] = fmt.Sprint(b.ID)
+	}
+	check(t, r.Start(t.Context()))
+	restored := r.restoreUnderItsName(t, "racked")
+	for _, b := range r.Brokers {
+		if got := r.readAll(t, "racked", restored+5, restored+aBillion+1, uncommitted, kgo.Rack(fmt.Sprint(b.ID))); len(got) != 1 {
+			t.Errorf("in rack %d it read %v", b.ID, offsetsOf(got))
+		}
+	}
+}
+
 func (r *rig) skippedOffsetsHaveNoTime(t *testing.T) {
 	const twoYears = "63072000000"
 	prefix := r.create(t, "yearly", lab.Settings{"retention.ms": twoYears})
@@ -105,12 +174,7 @@ func (r *rig) ownNameUsesNoOffsetAgain(t *testing.T) {
 	r.awaitNote(t, prefix+"1")
 	stored := planOf("--to", "other").Partitions[0]
 	r.deleteTopic(t, "resumed")
-	eventually(t, func(ctx context.Context) error {
-		if topics, err := r.admin.ListTopics(ctx); err != nil || topics.Has("resumed") {
-			return fmt.Errorf("it is still there: %w", err)
-		}
-		return nil
-	})
+	r.awaitGone(t, "resumed")
 	dense, early := planOf("--skip-offsets", "0").Partitions[0], planOf("--until", "2020-01-01").Partitions[0]
 	if stored.NextOffset != stored.EndOffset || dense != stored || early.EndOffset != 0 || early.NextOffset != stored.EndOffset+aBillion {
 		t.Errorf("under another name: %+v; dense: %+v; up to an early time: %+v", stored, dense, early)

@@ -348,6 +348,9 @@ func (w *twins) writeHistory() {
 		w.keyed = false
 	}
 	w.startTiering()
+	if w.broker.Sidecar == nil { // Intended: a replica that copies a hole at the log's start from the leader's disk lacks its epoch.
+		w.awaitUploads()
+	}
 
 	transactional := []*producer{w.newProducer("a"), w.newProducer("b")}
 	for range oneOf(w.Rand, 20, 200, 200, 300) {

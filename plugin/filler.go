@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"context"
 	"net"
 	"sync"
 	"time"
@@ -25,17 +26,30 @@ func (md *metadata) isLast(m segment.Metadata) bool {
 }
 
 // readFiller answers a read of one. md is nil with another metadata manager.
-func (md *metadata) readFiller(m segment.Metadata, position int64) net.Buffers {
+func (md *metadata) readFiller(ctx context.Context, m segment.Metadata, position int64) net.Buffers {
 	var log []byte
 	switch {
 	case md != nil && !md.isLast(m):
-	case m.EventTime == steppedTime:
+	case md == nil || m.EventTime == steppedTime || md.mayBeShared(ctx, m.ID.Partition):
 		log = batches.Marker(m.EndOffset)
 	default:
 		log = batches.Skip(m.StartOffset, m.EndOffset)
 	}
 	noPlaces := kbin.AppendArrayLen(kbin.AppendInt32(nil, int32(len(log))), 0)
 	return net.Buffers{noPlaces, log[min(max(position, 0), int64(len(log))):]}
+}
+
+// mayBeShared reports whether a share group may read p. Such a group must never get [batches.Skip]:
+// Java's consumer does not acknowledge it, and the broker then runs out of memory as it tracks each of its offsets.
+func (md *metadata) mayBeShared(ctx context.Context, p segment.Partition) bool {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if seesAll, err := md.broker.Admin.SeesAllGroups(ctx); !seesAll || err != nil {
+		return true
+	}
+	groups, err := md.broker.Admin.ShareGroups(ctx)
+	_, isShared := groups[p]
+	return isShared || err != nil
 }
 
 // dateFillers keeps Kafka's retention from dropping a filler at once where no record lies

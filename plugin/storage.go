@@ -168,7 +168,7 @@ func (st *storage) read(ctx context.Context, md *metadata, m segment.Metadata, r
 		return nil, errMalformed
 	}
 	if m.IsFiller() {
-		return md.readFiller(m, position), nil
+		return md.readFiller(ctx, m, position), nil
 	}
 	s, err := st.reader.Open(ctx, m)
 	if err != nil {

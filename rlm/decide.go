@@ -31,7 +31,7 @@ type state struct {
 	epochs        []segment.Epoch // of the broker's log, from start on
 	local         []localSegment  // the last is open
 	history       *segment.History
-	wasOpen       *localSegment // the open segment at the last look, if there was one
+	wasLocal      []localSegment // at the last look, if there was one
 	// ownStart, if this daemon has looked before in this term, is as far as it has seen or had the broker trimmed.
 	ownStart *int64
 	unread   *int64 // the first offset that a share group has yet to read
@@ -73,7 +73,7 @@ func decide(s state) plan {
 	if start != s.history.LogStart {
 		p.logStart = start
 	}
-	if s.start > max(start, h.Dropped) && s.movedByOthers() {
+	if s.start > max(start, h.Dropped) && s.movedByOthers() && !s.brokersRetentionExplains() {
 		p.dropped = s.start
 	}
 	for _, e := range segment.StartsOf(s.epochs) {
@@ -101,15 +101,38 @@ func (s state) movedByOthers() bool {
 		return s.start > *s.ownStart
 	}
 	// Only this broker's daemon can have trimmed up to a record of this term, and it does so where a segment begins.
-	beginsSegment := slices.ContainsFunc(s.local, func(l localSegment) bool { return l.base == s.start })
-	return !beginsSegment && segment.EpochAt(s.epochs, s.start-1) == s.leaderEpoch
+	return !s.startsWithSegment() && segment.EpochAt(s.epochs, s.start-1) == s.leaderEpoch
+}
+
+func (s state) startsWithSegment() bool {
+	return slices.ContainsFunc(s.local, func(l localSegment) bool { return l.base == s.start })
+}
+
+// brokersRetentionExplains reports whether the broker may have moved its log start by itself.
+func (s state) brokersRetentionExplains() bool {
+	var total int64
+	allTooOld := true
+	for _, l := range s.wasLocal {
+		allTooOld = allTooOld && (l.base >= s.start || s.tooOld(l.maxTimestamp, s.policy.retentionMs))
+	}
+	for _, l := range s.local {
+		if l.base >= s.start {
+			total += l.size
+		}
+	}
+	restIsLarge := s.policy.retentionBytes >= 0 && total >= s.policy.retentionBytes
+	return s.startsWithSegment() && ((s.wasLocal != nil && allTooOld) || restIsLarge)
 }
 
 // expiredInPlace reports whether the records from offset on, which the broker
 // has dropped, were never due to be copied: the topic is no longer tiered, or
 // was so quiet that its open segment outlived the retention.
 func (s state) expiredInPlace(offset int64) bool {
-	return !s.policy.tiered || s.wasOpen != nil && s.wasOpen.base <= offset && s.tooOld(s.wasOpen.maxTimestamp, s.policy.retentionMs)
+	if !s.policy.tiered || len(s.wasLocal) == 0 {
+		return !s.policy.tiered
+	}
+	wasOpen := s.wasLocal[len(s.wasLocal)-1]
+	return wasOpen.base <= offset && s.tooOld(wasOpen.maxTimestamp, s.policy.retentionMs)
 }
 
 // deposed reports whether a later leader has been at work.

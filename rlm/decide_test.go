@@ -77,7 +77,7 @@ func TestDecide(t *testing.T) {
 			}, plan{logStart: none, trim: none}},
 		"a quiet topic's open segment expires in place": {
 			func(s *state) {
-				s.wasOpen, s.policy.retentionMs = &s.local[3], 10
+				s.wasLocal, s.policy.retentionMs = s.local, 10
 				s.start, s.local, s.history = 35, locals(35, 35), &segment.History{LogStart: 30}
 			}, plan{logStart: 35, trim: none}},
 		"a share group holds the trim back":     {func(s *state) { s.unread = new(int64(19)) }, plan{logStart: none, trim: 10, copies: []int{2}}},
@@ -88,6 +88,11 @@ func TestDecide(t *testing.T) {
 			func(s *state) { s.start, s.ownStart = 10, new(int64(0)) }, plan{dropped: 10, logStart: none, trim: 20, copies: []int{2}}},
 		"also after a restart, inside a segment": {func(s *state) { s.start = 12 }, plan{dropped: 12, logStart: none, trim: 20, copies: []int{2}}},
 		"but not its own trim":                   {func(s *state) { s.start, s.ownStart = 10, new(int64(10)) }, plan{logStart: none, trim: 20, copies: []int{2}}},
+		"nor the broker's own retention": {
+			func(s *state) {
+				s.start, s.ownStart, s.wasLocal, s.policy.retentionMs = 10, new(int64(0)), s.local, 90
+				s.history.Segments[0].MaxTimestamp = 1 << 40
+			}, plan{logStart: none, trim: 20, copies: []int{2}}},
 		"nor one of an earlier leader": {
 			func(s *state) {
 				s.start, s.leaderEpoch, s.epochs = 12, 1, append(s.epochs, segment.Epoch{Epoch: 1, Start: 35})

@@ -123,10 +123,7 @@ func (w *worker) look(ctx context.Context, l lead, dir logDir) (s state, err err
 	if s.local, err = dir.segments(w.local); err != nil {
 		return s, err
 	}
-	if len(w.local) > 0 {
-		s.wasOpen = &w.local[len(w.local)-1]
-	}
-	w.local = s.local
+	s.wasLocal, w.local = w.local, s.local
 	s.history, err = w.Metadata.History(ctx, l.Partition, true)
 	return s, err
 }

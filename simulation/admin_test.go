@@ -176,6 +176,8 @@ func (adminClient) ShareGroups(context.Context) (map[segment.Partition]admin.Sha
 	return nil, nil
 }
 
+func (adminClient) SeesAllGroups(context.Context) (bool, error) { return true, nil }
+
 // DeleteRecords is tierd's own, so whatever it takes from the disk must be in the bucket.
 func (a adminClient) DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error {
 	return a.ask(ctx, fmt.Sprint("DeleteRecords ", p, " ", offset), broker, func(c *cluster) error {

@@ -144,24 +144,20 @@ func readFrame(conn net.Conn) ([]byte, error) {
 	return frame, err
 }
 
-// answerClient is the broker behind the gateway, for one request. It is called without the lock.
+// answerClient is the broker behind the gateway. It sends no records. It is called without the lock.
 func (b *broker) answerClient(conn net.Conn) {
 	defer conn.Close()
-	frame, err := readFrame(conn)
-	if err != nil {
-		return
-	}
-	r := kbin.Reader{Src: frame}
-	req := kmsg.RequestForKey(r.Int16())
-	req.SetVersion(r.Int16())
-	correlation := r.Int32()
-	r.NullableString()
-	w := b.cluster.w
-	must(w.t, req.ReadFrom(r.Src))
-	resp := req.ResponseKind()
-	w.locked(func() { b.answer(req, resp) })
-	if _, err := conn.Write(kbin.AppendBytes(nil, resp.AppendTo(kbin.AppendInt32(nil, correlation)))); err == nil {
-		_, _ = readFrame(conn) // It ends when the gateway hangs up.
+	for frame, err := readFrame(conn); err == nil; frame, err = readFrame(conn) { // It ends when the gateway hangs up.
+		r := kbin.Reader{Src: frame}
+		req := kmsg.RequestForKey(r.Int16())
+		req.SetVersion(r.Int16())
+		correlation := r.Int32()
+		r.NullableString()
+		w := b.cluster.w
+		must(w.t, req.ReadFrom(r.Src))
+		resp := req.ResponseKind()
+		w.locked(func() { b.answer(req, resp) })
+		_, _ = conn.Write(kbin.AppendBytes(nil, resp.AppendTo(kbin.AppendInt32(nil, correlation)))) // The next read fails too.
 	}
 }
 
@@ -180,6 +176,8 @@ func (b *broker) answer(request kmsg.Request, response kmsg.Response) {
 		answer.Partition, answer.ErrorCode = asked.Partition, code(err)
 		if err == nil && asked.FetchOffset < l.start {
 			answer.ErrorCode = kerr.OffsetOutOfRange.Code
+		} else if err == nil {
+			answer.HighWatermark, answer.LastStableOffset = l.end(), l.end()
 		}
 		response.(*kmsg.FetchResponse).Topics = []kmsg.FetchResponseTopic{{Topic: name, Partitions: []kmsg.FetchResponseTopicPartition{answer}}}
 	case *kmsg.DeleteRecordsRequest:

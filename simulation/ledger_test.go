@@ -124,7 +124,7 @@ func (p *partition) served(from int64, data []byte, last *record) (next int64) {
 			return next
 		}
 		var serial uint64
-		if b.Size > segment.BatchHeaderSize {
+		if b.Size > segment.BatchHeaderSize && !b.Control {
 			serial = binary.BigEndian.Uint64(data[b.Size-9:])
 		}
 		data = data[b.Size:]

@@ -60,7 +60,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 		} else if plan.OnlyExpired() {
 			return failure{errors.New("the plan restores no record, as all that are stored lie before the log start; add --include-expired to bring them back")}
 		} else if plan.FallsShort() && !partial {
-			return failure{errors.New("the source has records up to that time that are not in the bucket yet. Run this again once `tierd status` shows them uploaded; " +
+			return failure{errors.New("the source may have records up to that time that are not in the bucket yet. Run this again once `tierd status` shows them uploaded; " +
 				"an open segment closes at the first write after segment.ms, which you can lower. --allow-partial restores without them")}
 		} else if !apply {
 			out.say("Nothing was changed. --apply carries this out.")

@@ -33,6 +33,8 @@ type Client interface {
 	Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error)
 	// ShareGroups returns, for each partition that share groups read, the one that is furthest behind.
 	ShareGroups(ctx context.Context) (map[segment.Partition]ShareGroup, error)
+	// SeesAllGroups reports whether a listing of the groups is whole. Without that right, a broker leaves groups out and does not say so.
+	SeesAllGroups(ctx context.Context) (bool, error)
 
 	// DeleteRecords raises the leader's log start, and does not wait for its followers.
 	DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error

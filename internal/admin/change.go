@@ -103,6 +103,6 @@ func (k Kafka) AlterTopic(ctx context.Context, topic string, settings map[string
 // DroppedPastGateway says what it means that something other than tierd has moved the log start of an offloaded partition to offset.
 func DroppedPastGateway(p segment.Partition, offset int64) string {
 	return fmt.Sprintf("%s: the broker has dropped its records before offset %d, and not for tierd. Those in the bucket are still served. "+
-		"If that was a DeleteRecords on the direct listener, repeat it through the gateway: kafka-delete-records.sh --bootstrap-server GATEWAY "+
+		"It may have been a fault, or the broker's own retention. Only if it was a DeleteRecords on the direct listener, repeat it through the gateway: kafka-delete-records.sh --bootstrap-server GATEWAY "+
 		`--offset-json-file FILE, with {"version":1,"partitions":[{"topic":%q,"partition":%d,"offset":%[2]d}]} in FILE.`, p, offset, p.Topic, p.Index)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -52,4 +53,15 @@ func (k Kafka) ShareGroups(ctx context.Context) (map[segment.Partition]ShareGrou
 		return nil, fmt.Errorf("ask how far the share groups have read: %w", err)
 	}
 	return furthestBehind, nil
+}
+
+// SeesAllGroups implements [Client].
+func (k Kafka) SeesAllGroups(ctx context.Context) (bool, error) {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeClusterAuthorizedOperations = true
+	resp, err := req.RequestWith(ctx, k.client)
+	if err != nil {
+		return false, err
+	}
+	return resp.ClusterAuthorizedOperations&(1<<kmsg.ACLOperationDescribe) != 0, kerr.ErrorForCode(resp.ErrorCode)
 }

@@ -12,6 +12,7 @@ import (
 func (g *gateway) readOnFromBroker(req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) error {
 	again := *req
 	again.MaxWaitMillis, again.Topics = 0, nil
+	again.Rack = "" // Or the leader would name a follower, and send no records.
 	asked := map[viewKey]*partitionFetch{}
 	for _, f := range all {
 		if f.outcome != noneStored {

@@ -40,8 +40,10 @@ func (p *Plan) planTails(ctx context.Context, source catalog.Topic, r Request) e
 		}
 		partition := &p.Partitions[id.Index]
 		end := ends[i].Offset
-		// One that lies in the bucket is a transaction's marker, which does not end a restore.
-		if later := laters[i].Offset; later >= partition.End {
+		// The broker may have found a transaction's marker, which does not end a restore. One in the bucket is that, and so may be the first after it.
+		later := laters[i].Offset
+		mayBeMarker := later < partition.End || len(partition.Aborts) > 0
+		if !mayBeMarker {
 			end = later
 		}
 		if end > partition.End {
