@@ -62,6 +62,9 @@ func Span(m segment.Metadata, minTimestamp int64) Stock {
 	return Stock{First: m.StartOffset, Last: m.EndOffset, From: cmp.Or(human.Stamp(minTimestamp), to), To: to}
 }
 
+// maxFillerLog is more than the log object of a filler has, also if that is encrypted.
+const maxFillerLog = 256
+
 // Measure lists p, and reads the manifests of only the first and the last segment in which readers see records.
 func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error) {
 	s := Stock{First: -1, Last: -1}
@@ -80,6 +83,10 @@ func Measure(ctx context.Context, bucket *rsm.Bucket, p Partition) (Stock, error
 				s.addExpired(seen[0])
 			}
 			seen = nil
+		}
+		// Only the two ends matter, each up to a segment that is too large to be a filler. The very first may have expired.
+		if l.Log > maxFillerLog && len(seen) > 2 && seen[1].Log > maxFillerLog {
+			seen = seen[:2]
 		}
 		seen = append(seen, l)
 	}
