@@ -64,9 +64,10 @@ func (s *subject) allowedOffsets(req *kmsg.ListOffsetsRequest, p kmsg.ListOffset
 		allowed[0].Offset, allowed[0].LeaderEpoch = s.ends[p.Partition], -1
 	case p.Timestamp == earliest && s.kind == replicaKind && l.start == s.ends[p.Partition]: // It has no record that could tell the epoch.
 		allowed[0].LeaderEpoch = got.LeaderEpoch
-	case p.Timestamp == earliest && twin.LeaderEpoch < 0: // A follower of a compacted log does not know the epoch before its first record.
-		allowed = append(allowed, twin)
-		allowed[1].LeaderEpoch = 0
+	case p.Timestamp == earliest && len(l.batches) > 0 && l.batches[0].FirstOffset > l.start:
+		// Intended: a replica that has copied a compacted log does not know the epoch before its first record, and either's may have answered.
+		allowed = []offsetAnswer{twin, twin}
+		allowed[0].LeaderEpoch, allowed[1].LeaderEpoch = -1, 0
 	case p.Timestamp == latest || p.Timestamp == earliest:
 	default:
 		allowed = s.allowedMatches(req, p, twin, got)
