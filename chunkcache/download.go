@@ -144,29 +144,34 @@ func (c *Cache) fill(r *run) error {
 		if tookTurn {
 			defer func() { <-c.turns }()
 		}
-		s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
-		e := s.entry
-		var err error
-		if e.inMemory() {
-			e.blocks[block%blocksPerChunk] = bytes.Clone(content)
-		} else {
-			err = w.writeBlock(e, r.object, block, content)
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if err != nil {
-			c.diskFailed(err)
-			c.drop(e)
-			return errNotStored
-		}
-		if !e.inMemory() {
-			c.diskWorked()
-		}
-		e.have |= bit(block)
-		s.pending &^= bit(block)
-		e.notify()
-		return nil
+		return c.store(&w, r, block, content)
 	})
+}
+
+// store keeps one block of r, and wakes the readers that wait for it.
+func (c *Cache) store(w *writer, r *run, block int, content []byte) error {
+	s := r.spans[block/blocksPerChunk-r.first/blocksPerChunk]
+	e := s.entry
+	var err error
+	if e.inMemory() {
+		e.blocks[block%blocksPerChunk] = bytes.Clone(content)
+	} else {
+		err = w.writeBlock(e, r.object, block, content)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.diskFailed(err)
+		c.drop(e)
+		return errNotStored
+	}
+	if !e.inMemory() {
+		c.diskWorked()
+	}
+	e.have |= bit(block)
+	s.pending &^= bit(block)
+	e.notify()
+	return nil
 }
 
 // finish tells the readers of r how it ended, and unpins its chunks.

@@ -28,7 +28,7 @@ func (c storageCall) readIndex(ctx context.Context) (net.Buffers, error) {
 			return net.Buffers{index}, nil
 		}
 	}
-	index, err := c.reader.Index(ctx, c.segment, kind)
+	index, err := c.reader.WholeIndex(ctx, c.segment, kind)
 	if kind == segment.TransactionIndex {
 		index = segment.WithSafeStableOffsets(index)
 	}

@@ -20,6 +20,8 @@ type Segment struct {
 	baseKey string
 	codec   codec
 	indexes [indexCount][]byte
+	// isThin says that the offset index and the time index have only some of their entries.
+	isThin bool
 }
 
 // ReadManifest reads only the manifest of the segment id, which starts at the offset start.
@@ -42,9 +44,13 @@ func (b *Bucket) readManifest(ctx context.Context, baseKey string, id segment.ID
 // Open reads the manifest and the indexes of m, side by side. A lost object
 // matches [ErrNoObject], a damaged one [segment.ErrCorrupt], and a key that is
 // missing or wrong [ErrNoKey].
-func (b *Bucket) Open(ctx context.Context, m segment.Metadata) (s *Segment, err error) {
+func (b *Bucket) Open(ctx context.Context, m segment.Metadata) (*Segment, error) {
+	return b.openThrough(ctx, m, noIndexCache{})
+}
+
+func (b *Bucket) openThrough(ctx context.Context, m segment.Metadata, cache IndexCache) (s *Segment, err error) {
 	for _, baseKey := range b.baseKeys(m) {
-		s, err = retryRead(ctx, func() (*Segment, error) { return b.open(ctx, baseKey, m) })
+		s, err = retryRead(ctx, func() (*Segment, error) { return b.open(ctx, baseKey, m, cache) })
 		if !errors.Is(err, ErrNoObject) {
 			break
 		}
@@ -52,9 +58,9 @@ func (b *Bucket) Open(ctx context.Context, m segment.Metadata) (s *Segment, err 
 	return s, err
 }
 
-func (b *Bucket) open(ctx context.Context, baseKey string, m segment.Metadata) (*Segment, error) {
+func (b *Bucket) open(ctx context.Context, baseKey string, m segment.Metadata, cache IndexCache) (*Segment, error) {
 	s := &Segment{bucket: b, baseKey: baseKey}
-	var indexes []byte
+	var indexes storedIndexes
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
 		s.Manifest, err = b.readManifest(ctx, baseKey, m.ID, m.StartOffset)
@@ -68,14 +74,14 @@ func (b *Bucket) open(ctx context.Context, baseKey string, m segment.Metadata) (
 		return readError(b.shown(baseKey+manifestSuffix), err)
 	})
 	g.Go(func() (err error) {
-		indexes, err = b.get(ctx, baseKey+indexesSuffix, maxIndexesSize)
-		return readError(b.shown(baseKey+indexesSuffix), err)
+		indexes, err = b.getIndexes(ctx, baseKey, cache)
+		return err
 	})
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	if err := s.splitIndexes(indexes); err != nil {
-		return nil, readError(b.shown(baseKey+indexesSuffix), err)
+	if err := s.acceptIndexes(indexes, cache); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
@@ -137,5 +143,9 @@ func (s *Segment) Memory() int64 {
 		// A compressed chunk has 8 bytes in the layout, and up to 4 in the manifest.
 		perChunk = 12
 	)
-	return fixed + s.IndexesSize + s.StoredSize/BlockSize*crcSize + int64(len(s.layout.starts))*perChunk
+	size := fixed + s.StoredSize/BlockSize*crcSize + int64(len(s.layout.starts))*perChunk
+	for _, index := range s.indexes {
+		size += int64(len(index))
+	}
+	return size
 }

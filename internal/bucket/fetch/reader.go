@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -44,9 +46,11 @@ type Reader struct {
 	cache    *chunkcache.Cache
 	observe  func(m segment.Metadata, missed bool, err error)
 	segments *memo[segment.ID, *rsm.Segment]
-	units    *memo[unitKey, []byte]
-	ahead    *readAhead
-	stop     func()
+	// opening holds the memory for the indexes of the segments that are being opened.
+	opening *semaphore.Weighted
+	units   *memo[unitKey, []byte]
+	ahead   *readAhead
+	stop    func()
 
 	// lastTransformed says whether the segment opened last was compressed or encrypted. If so,
 	// the next probably is too, and blocks fetched before its manifest arrives would be wasted.
@@ -59,6 +63,7 @@ func New(bucket *rsm.Bucket, cache *chunkcache.Cache, o Options) *Reader {
 	r := &Reader{
 		bucket: bucket, cache: cache, observe: o.Observe,
 		segments: newMemo[segment.ID](ctx, o.IndexMemory, parallelOpens, (*rsm.Segment).Memory),
+		opening:  semaphore.NewWeighted(openingMemory),
 		units:    newMemo[unitKey](ctx, unitMemory, parallelUnits, func(unit []byte) int64 { return int64(len(unit)) }),
 	}
 	if r.observe == nil {
@@ -90,7 +95,7 @@ func (r *Reader) Follow(following func(m segment.Metadata) (segment.Metadata, bo
 // beginOpen starts to load m's manifest and indexes, unless that is done or under way. See [memo.begin] for onLoaded.
 func (r *Reader) beginOpen(m segment.Metadata, onLoaded func()) *loading[*rsm.Segment] {
 	return r.segments.begin(m.ID, func(ctx context.Context) (*rsm.Segment, error) {
-		s, err := r.bucket.Open(ctx, m)
+		s, err := r.openThin(ctx, m)
 		if err == nil {
 			r.lastTransformed.Store(s.Transformed())
 		}
@@ -98,7 +103,7 @@ func (r *Reader) beginOpen(m segment.Metadata, onLoaded func()) *loading[*rsm.Se
 	}, onLoaded)
 }
 
-// Open returns m with its manifest and indexes.
+// Open returns m with its manifest and indexes, which are thin as [rsm.Bucket.OpenThin] says.
 func (r *Reader) Open(ctx context.Context, m segment.Metadata) (*rsm.Segment, error) {
 	s, err := r.beginOpen(m, nil).await(ctx)
 	if err != nil {
@@ -109,15 +114,6 @@ func (r *Reader) Open(ctx context.Context, m segment.Metadata) (*rsm.Segment, er
 		r.observe(m, missed, err)
 	}
 	return s, err
-}
-
-// Index returns one verified index of m, or [rsm.ErrNoIndex].
-func (r *Reader) Index(ctx context.Context, m segment.Metadata, kind segment.Index) ([]byte, error) {
-	s, err := r.Open(ctx, m)
-	if err != nil {
-		return nil, err
-	}
-	return s.Index(kind)
 }
 
 // Expect says that offset is about to be read. If m's index is not here yet, it
