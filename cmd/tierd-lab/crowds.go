@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -131,47 +130,6 @@ func (s *subject) produceBesideUpload(ctx context.Context, mb int64, row string)
 		s.record(row, percentile(times, 0.99))
 	}
 	return err
-}
-
-// partitions reads 50 with one consumer's fetches, which take them in turns.
-func (b *bench) partitions(ctx context.Context) error {
-	const count = 50
-	return round(ctx, present(b.plugin, b.offload, b.peer), b.mb, func(s *subject, ctx context.Context, mb int64) error {
-		each := max(2*mb<<20/count, 1<<20)
-		if err := s.restartWith(ctx, lab.Settings{
-			"rsm.config.fetch.chunk.cache.size": fmt.Sprint(count * each / 4),
-			"socket.send.buffer.bytes":          "4194304", // The broker copies all that is left of a remote reply for each write to its socket.
-		}); err != nil {
-			return err
-		}
-		topics, err := s.tiered(ctx, count, 1, each)
-		if err != nil {
-			return err
-		}
-		var places []*place
-		began, before, longest := time.Now(), s.store.downloaded.Load(), time.Duration(0)
-		for _, t := range topics {
-			places = append(places, &place{topic: t, moved: began})
-		}
-		// A subject that has downloaded all ten times gets no longer.
-		for left := slices.Clone(places); len(left) > 0 && s.store.downloaded.Load()-before < 10*count*each; {
-			slices.SortStableFunc(left, func(a, b *place) int { return a.moved.Compare(b.moved) })
-			waiting := left[0].moved
-			if err := fetchOnce(ctx, s.connection(), left...); err != nil {
-				return err
-			}
-			longest = max(longest, time.Since(waiting))
-			left = slices.DeleteFunc(left, func(at *place) bool { return at.offset >= at.end })
-		}
-		var size float64
-		for _, at := range places {
-			size += float64(at.size) * float64(at.offset) / float64(at.end)
-		}
-		s.record(manySpeed, size/1e6/time.Since(began).Seconds())
-		s.record(manyBytes, float64(s.store.downloaded.Load()-before)/size*100)
-		s.record(manyWait, longest.Seconds()*1000)
-		return nil
-	})
 }
 
 // paced holds the plugin and the peer to one upload speed, so that both give the store the same work.

@@ -14,6 +14,9 @@ import (
 	"github.com/tierd/tierd/internal/lab"
 )
 
+// recommended is the tuning that the README asks for. Every subject has it.
+var recommended = lab.Settings{"socket.send.buffer.bytes": "-1"}
+
 // A subject is one broker, with one way of tiering or with none.
 type subject struct {
 	name    string
@@ -71,7 +74,7 @@ func (s *subject) start(ctx context.Context, store lab.Store, dir string) error 
 		return err
 	}
 	o := s.options
-	o.Dir, o.FullSpeed, o.Settings = dir, true, o.Settings.With(bucket.SettingsAt("http://"+address))
+	o.Dir, o.FullSpeed, o.Settings = dir, true, o.Settings.With(recommended, bucket.SettingsAt("http://"+address))
 	if s.cluster, err = lab.NewCluster(ctx, o); err != nil {
 		return err
 	}

@@ -29,9 +29,11 @@ var (
 	codecUpload = row("Compressed and encrypted: upload, MB/s")
 	codecCold   = row("Compressed and encrypted: cold read, MB/s")
 
-	manySpeed = row("Cold read of 50 partitions, MB/s")
-	manyBytes = row("Cold read of 50 partitions: downloaded, % of the data")
-	manyWait  = row("Cold read of 50 partitions: longest wait of one, ms")
+	manySpeed   = row("Cold read of 50 partitions, MB/s")
+	manyShare   = row("Cold read of 50 partitions, % of untiered")
+	narrowSpeed = row("50 partitions through a small cache, MB/s")
+	narrowBytes = row("50 partitions through a small cache: downloaded, % of the data")
+	narrowWait  = row("50 partitions through a small cache: longest wait of one, ms")
 
 	cachedAlone   = row("Cached fetch, p99, ms")
 	cachedPaced   = row("Cached fetch beside 8 cold readers of 5 MB/s each, p99, ms")
