@@ -19,7 +19,7 @@ import (
 // The broker runs no tierd, so that the test itself creates the metadata topic.
 func TestMetadataTopicUnderClusterDefaults(t *testing.T) {
 	t.Parallel()
-	cluster, err := lab.NewCluster(t.Context(), lab.ClusterOptions{Dir: t.TempDir(), Settings: lab.Settings{
+	cluster, err := lab.NewCluster(t.Context(), lab.ClusterOptions{Dir: t.TempDir(), Classes: classArchive, Settings: lab.Settings{
 		"log.cleaner.min.compaction.lag.ms": "86400000", "log.retention.ms": "1000", "log.retention.bytes": "1",
 		"log.message.timestamp.before.max.ms": "0", "log.message.timestamp.after.max.ms": "0", "compression.type": "zstd",
 		"quota.window.num": "2",

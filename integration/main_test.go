@@ -20,6 +20,8 @@ import (
 var (
 	workDir string
 	jar     string
+	// classArchive makes the brokers start faster.
+	classArchive string
 
 	storesMu sync.Mutex
 	stores   = map[string]lab.Store{}
@@ -35,6 +37,9 @@ func TestMain(m *testing.M) {
 	var err error
 	if workDir, err = os.MkdirTemp("", "tierd-test-"); err == nil {
 		jar, err = lab.BuildPlugin(context.Background(), workDir)
+	}
+	if err == nil {
+		classArchive, err = lab.ArchiveClasses(context.Background())
 	}
 	status := 1
 	if err != nil {

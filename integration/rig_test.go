@@ -47,6 +47,7 @@ func layRigOn(t *testing.T, bucket *lab.Bucket, o lab.ClusterOptions) *rig {
 	}
 	o.Dir, o.Settings = t.TempDir(), r.bucket.SettingsAt(r.proxy.URL).With(o.Settings)
 	var err error
+	o.Classes = classArchive
 	r.Cluster, err = lab.NewCluster(t.Context(), o)
 	check(t, err)
 	r.broker = r.Brokers[0]

@@ -72,7 +72,7 @@ func newPod(t *testing.T) *pod {
 	p.broker.Settings = s
 	// Strimzi's image has its provider among Kafka's jars, and no jar of tierd's.
 	classes := filepath.SplitList(compile(t, "SecretProvider", kafkaJars(t)))[0]
-	p.broker.Options = []string{"-Dsecrets=" + vault, "-Djava.io.tmpdir=" + p.tmp, "-cp", classes + string(filepath.ListSeparator) + kafkaJars(t)}
+	p.broker.Options = []string{"-Dsecrets=" + vault, "-Djava.io.tmpdir=" + p.tmp, "-cp", kafkaJars(t) + string(filepath.ListSeparator) + classes}
 	return p
 }
 

@@ -80,7 +80,7 @@ func (b *Broker) Launch(ctx context.Context) error {
 		return err
 	}
 	if _, err := os.Stat(b.LogDir()); err != nil {
-		format := slices.Concat(b.Options, []string{"kafka.tools.StorageTool", "format", "-t", b.cluster, "-c", file})
+		format := slices.Concat(b.jvm, b.Options, []string{"kafka.tools.StorageTool", "format", "-t", b.cluster, "-c", file})
 		if err := run(ctx, nil, "java", Java(classPath, format...)...); err != nil {
 			return err
 		}

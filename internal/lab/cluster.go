@@ -22,6 +22,8 @@ type ClusterOptions struct {
 	Offload string
 	// FullSpeed gives the JVMs the options of Kafka's start script, its default threads, and a slower start.
 	FullSpeed bool
+	// Classes is what [ArchiveClasses] returned. Brokers of another Version, or at FullSpeed, do without it.
+	Classes string
 }
 
 // A Cluster is Kafka in KRaft mode. With several brokers the controller runs
@@ -56,7 +58,8 @@ func Plugin(jar string) Settings {
 
 // NewCluster lays a cluster out. It starts nothing.
 func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
-	libs, err := KafkaLibs(ctx, cmp.Or(o.Version, KafkaVersion))
+	version := cmp.Or(o.Version, KafkaVersion)
+	libs, err := KafkaLibs(ctx, version)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +73,9 @@ func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
 			"offsets.topic.replication.factor": replicas, "transaction.state.log.replication.factor": replicas,
 			"share.coordinator.state.topic.replication.factor": replicas,
 		})
+		if o.Classes != "" && version == KafkaVersion {
+			b.jvm = []string{"-XX:SharedArchiveFile=" + o.Classes, quietSharing}
+		}
 		if o.FullSpeed {
 			b.jvm = []string{
 				"-XX:-UseSerialGC", "-XX:TieredStopAtLevel=4", "-Xms1g", "-Xmx1g", "-XX:+UseG1GC",

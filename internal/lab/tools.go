@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // KafkaVersion is the broker that the plugin is built against and tested most on.
@@ -32,14 +33,34 @@ func run(ctx context.Context, env []string, name string, args ...string) error {
 	return nil
 }
 
-var fetching sync.Mutex
+// doneFile marks a folder of .cache as whole.
+const doneFile = ".done"
+
+// lock waits until no other test or process holds the file at path. Closing the file lets the next one in.
+func lock(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return file, nil
+}
 
 // cached returns a folder of .cache, which fetch fills the first time.
 func cached(name string, fetch func(dir string) error) (string, error) {
-	fetching.Lock()
-	defer fetching.Unlock()
 	dir := filepath.Join(Root(), ".cache", name)
-	done := filepath.Join(dir, ".done")
+	held, err := lock(dir + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer held.Close()
+	done := filepath.Join(dir, doneFile)
 	if _, err := os.Stat(done); err == nil {
 		return dir, nil
 	}
@@ -55,6 +76,12 @@ func cached(name string, fetch func(dir string) error) (string, error) {
 
 func maven(ctx context.Context, name, version string, args ...string) (string, error) {
 	return cached(name, func(dir string) error {
+		// Two runs of Maven must not write to its local repository at once.
+		held, err := lock(filepath.Join(filepath.Dir(dir), "maven.lock"))
+		if err != nil {
+			return err
+		}
+		defer held.Close()
 		return run(ctx, nil, "mvn", append(args, "-q", "-B", "-f", "internal/lab/kafka-pom.xml", "-Dkafka="+version,
 			"dependency:copy-dependencies", "-DexcludeArtifactIds=slf4j-reload4j", "-DoutputDirectory="+dir)...)
 	})
