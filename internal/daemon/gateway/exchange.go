@@ -43,3 +43,8 @@ func (x *exchange) end() {
 	x.returnToPools()
 	x.release()
 }
+
+// reserveOldRead waits for memory with which to read stored records outside a fetch. The caller must hold no other.
+func (s *server) reserveOldRead(ctx context.Context, bytes int64) (release func(), err error) {
+	return s.replies.acquire(ctx, bytes)
+}
