@@ -111,8 +111,11 @@ func (b *Bucket) MarkTopicDeleted(ctx context.Context, p segment.Partition, life
 	return b.WriteDescriptor(ctx, p, *d)
 }
 
-// DeleteDescriptors removes the descriptors of partitions. It succeeds for those that have none.
+// DeleteDescriptors removes the indexes of partitions, and then their descriptors. It succeeds for those that have none.
 func (b *Bucket) DeleteDescriptors(ctx context.Context, partitions ...segment.Partition) error {
+	if err := b.deleteIndexes(ctx, partitions); err != nil {
+		return err
+	}
 	keys := make([]string, len(partitions))
 	for i, p := range partitions {
 		keys[i] = b.descriptorKey(p)

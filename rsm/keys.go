@@ -25,8 +25,10 @@ func isSegmentSuffix(s string) bool {
 	return s == logSuffix || s == indexesSuffix || s == manifestSuffix
 }
 
+func topicPath(p segment.Partition) string { return p.Topic + "-" + p.TopicID.String() }
+
 func partitionPath(p segment.Partition) string {
-	return fmt.Sprintf("%s-%s/%d", p.Topic, p.TopicID, p.Index)
+	return fmt.Sprintf("%s/%d", topicPath(p), p.Index)
 }
 
 func (b *Bucket) folder(p segment.Partition) string { return b.prefix + partitionPath(p) + "/" }

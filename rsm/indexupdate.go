@@ -1,0 +1,243 @@
+package rsm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/tierd/tierd/internal/ordered"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	parallelManifestReads = 16
+	// maxIndexedEpochs keeps a page under maxPackedSize. A segment with more leader epochs is left out of the index.
+	maxIndexedEpochs = 64
+)
+
+// UpdateIndex makes the index of p agree with the bucket, from the page that is for the offset from on. With 0, it
+// builds or mends the whole index. It opens only the manifests that those pages lack, and writes only the pages that
+// change. Calls for one partition may overlap or be cut off, which can only leave segments out of the index.
+func (b *Bucket) UpdateIndex(ctx context.Context, p segment.Partition, from int64) error {
+	pages, err := b.IndexPages(ctx, p)
+	if err != nil {
+		return err
+	}
+	listFrom := int64(0)
+	if i := PageFor(pages, from); i > 0 {
+		if err := b.trimPages(ctx, p, pages[:i+1]); err != nil {
+			return err
+		}
+		pages = pages[i:]
+		listFrom = pages[0].First
+	}
+	var listed []Listed
+	for l, err := range b.Walk(ctx, p, listFrom) {
+		if err != nil {
+			return err
+		}
+		if l.Manifest >= 0 {
+			listed = append(listed, l)
+		}
+	}
+	if len(pages) == 0 && len(listed) < MinIndexed {
+		return nil
+	}
+	// The pages are taken from the last to the first, as each is for all that the later ones leave.
+	for _, page := range slices.Backward(pages) {
+		i := sort.Search(len(listed), func(i int) bool { return listed[i].StartOffset >= page.First })
+		if err := b.updatePage(ctx, page, listed[i:]); err != nil {
+			return err
+		}
+		listed = listed[:i]
+	}
+	return b.addPages(ctx, listed, nil)
+}
+
+// PageFor returns the position in pages of the one that is for a start offset, or -1 if they all begin after it.
+func PageFor(pages []IndexPage, start int64) int {
+	return sort.Search(len(pages), func(i int) bool { return pages[i].First > start }) - 1
+}
+
+// updatePage makes a page hold the listed segments. Those that do not fit go to new pages.
+func (b *Bucket) updatePage(ctx context.Context, page IndexPage, listed []Listed) error {
+	if len(listed) == 0 {
+		return b.deleteIndexPages(ctx, []IndexPage{page})
+	}
+	known, err := b.ReadIndexPage(ctx, page)
+	if err != nil {
+		return err
+	}
+	own, rest := cutPage(listed)
+	if err := b.addPages(ctx, rest, known); err != nil {
+		return err
+	}
+	entries, err := b.indexEntries(ctx, own, known)
+	if err != nil {
+		return err
+	}
+	isNew := func(e IndexEntry) bool { return known[e.ID.UUID].ManifestSize != e.ManifestSize }
+	if len(entries) == len(known) && !slices.ContainsFunc(entries, isNew) {
+		return nil
+	}
+	return b.writeIndexPage(ctx, page, entries)
+}
+
+// addPages writes new pages for the listed segments.
+func (b *Bucket) addPages(ctx context.Context, listed []Listed, known map[segment.UUID]IndexEntry) error {
+	for len(listed) > 0 {
+		own, rest := cutPage(listed)
+		entries, err := b.indexEntries(ctx, own, known)
+		if err != nil {
+			return err
+		}
+		page := IndexPage{Partition: own[0].ID.Partition, First: own[0].StartOffset}
+		if err := b.writeIndexPage(ctx, page, entries); err != nil {
+			return err
+		}
+		listed = rest
+	}
+	return nil
+}
+
+// cutPage splits off the segments of one page. Copies that start at the same offset stay together.
+func cutPage(listed []Listed) (page, rest []Listed) {
+	n := min(len(listed), IndexPageSize)
+	for n < len(listed) && listed[n].StartOffset == listed[n-1].StartOffset {
+		n++
+	}
+	return listed[:n], listed[n:]
+}
+
+// indexEntries opens the manifests that known lacks. It leaves out a segment that shows damage, so that readers find that for themselves.
+func (b *Bucket) indexEntries(ctx context.Context, listed []Listed, known map[segment.UUID]IndexEntry) (entries []IndexEntry, err error) {
+	read := func(ctx context.Context, l Listed) (*IndexEntry, error) {
+		if e := known[l.ID.UUID]; e.Describes(l) {
+			return &e, nil
+		}
+		return b.readIndexEntry(ctx, l)
+	}
+	for e, err := range ordered.Map(ctx, ordered.Of(slices.Values(listed)), parallelManifestReads, read) {
+		if err != nil {
+			return nil, err
+		}
+		if e != nil {
+			entries = append(entries, *e)
+		}
+	}
+	return entries, nil
+}
+
+// readIndexEntry returns nil for a segment that is to be left out.
+func (b *Bucket) readIndexEntry(ctx context.Context, l Listed) (*IndexEntry, error) {
+	if l.Archived {
+		return nil, nil
+	}
+	m, err := b.ReadManifest(ctx, l.ID, l.StartOffset)
+	if isUnusable(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &IndexEntry{
+		Metadata:     m.Metadata,
+		StoredSize:   m.StoredSize,
+		IndexesSize:  m.IndexesSize,
+		ManifestSize: l.Manifest,
+		MinTimestamp: m.MinTimestamp,
+		KnowsAborted: m.KnowsAborted,
+		EpochStarts:  m.EpochStarts,
+	}
+	if !e.Describes(l) || len(e.Epochs) > maxIndexedEpochs {
+		return nil, nil
+	}
+	return e, nil
+}
+
+// TrimIndex removes the pages of p's index whose segments have all expired. It writes nothing, so any daemon may call it.
+func (b *Bucket) TrimIndex(ctx context.Context, p segment.Partition) error {
+	pages, err := b.IndexPages(ctx, p)
+	if err != nil || len(pages) == 0 {
+		return err
+	}
+	return b.trimPages(ctx, p, pages)
+}
+
+// trimPages removes the pages that end before the first segment of p. With no segment at all, it removes them all.
+func (b *Bucket) trimPages(ctx context.Context, p segment.Partition, pages []IndexPage) error {
+	// The first result of the listing settles it.
+	for first, err := range b.Walk(ctx, p, 0) {
+		if err != nil {
+			return err
+		}
+		return b.deleteIndexPages(ctx, pages[:max(0, PageFor(pages, first.StartOffset))])
+	}
+	return b.deleteIndexPages(ctx, pages)
+}
+
+// deleteIndexes removes the indexes of partitions, with one listing for each topic.
+func (b *Bucket) deleteIndexes(ctx context.Context, partitions []segment.Partition) error {
+	byFolder := map[string][]segment.Partition{}
+	for _, p := range partitions {
+		folder := topicPath(p) + "/"
+		if len(partitions) == 1 {
+			folder = partitionPath(p) + "/"
+		}
+		byFolder[folder] = append(byFolder[folder], p)
+	}
+	var pages []IndexPage
+	for _, folder := range slices.Sorted(maps.Keys(byFolder)) {
+		found, err := b.listIndexPages(ctx, folder)
+		if errors.Is(err, ErrDenied) { // Credentials that are older than the index may not reach it, and then have written none.
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		for _, p := range byFolder[folder] {
+			pages = append(pages, found[p]...)
+		}
+	}
+	return b.deleteIndexPages(ctx, pages)
+}
+
+// DeleteOrphanIndexes removes the indexes of the topics that have no folder of segments.
+// They are left when a version that knows no index removes a topic.
+func (b *Bucket) DeleteOrphanIndexes(ctx context.Context) error {
+	root := b.prefix + indexFolder
+	var indexed []segment.Partition
+	for folder, err := range b.store.Folders(ctx, root) {
+		if err != nil {
+			return fmt.Errorf("list %s: %w", b.shown(root), err)
+		}
+		if topic, ok := parseTopic(strings.TrimSuffix(folder[len(root):], "/")); ok {
+			indexed = append(indexed, topic)
+		}
+	}
+	if len(indexed) == 0 {
+		return nil
+	}
+	// The topics are listed after the indexes, so that no new topic seems to be missing.
+	names, err := b.TopicNames(ctx)
+	if err != nil {
+		return err
+	}
+	for _, topic := range indexed {
+		if names[topic.TopicID] != "" {
+			continue
+		}
+		found, err := b.listIndexPages(ctx, topicPath(topic)+"/")
+		if err != nil {
+			return err
+		}
+		if err := b.deleteIndexPages(ctx, slices.Concat(slices.Collect(maps.Values(found))...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
