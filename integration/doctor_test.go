@@ -21,6 +21,8 @@ func TestDoctor(t *testing.T) {
 	r := layRig(t, lab.MinIO, lab.ClusterOptions{})
 	wantText(t, tierd(t, saved(t, r.broker.Settings), 0, "doctor"),
 		"ok +settings +plugin mode", "ok +jar", "ok +daemon", "ok +java", "ok +store", "warn +lifecycle +no rule aborts", "warn +broker +nothing listens")
+	kafkasSendBuffer := r.broker.Settings.With(lab.Settings{"socket.send.buffer.bytes": ""})
+	wantText(t, tierd(t, saved(t, kafkasSendBuffer), 0, "doctor"), "warn +settings .*set socket.send.buffer.bytes=-1")
 
 	behind := func(f lab.Fault) string {
 		proxy := lab.NewProxy(r.bucket.Endpoint)

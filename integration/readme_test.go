@@ -41,7 +41,10 @@ func TestReadme(t *testing.T) {
 	r.restartWith(t, r.Controller(), page.settings("# On each controller"))
 	for _, b := range r.Brokers {
 		settings := page.brokerSettings(t, r, b)
-		tierd(t, saved(t, b.Settings.With(settings)), 0, "doctor")
+		out := tierd(t, saved(t, b.Settings.With(settings)), 0, "doctor")
+		if warnings := grep(out, "^warn +settings"); len(warnings) > 0 {
+			t.Errorf("doctor warns of the README's settings: %q", warnings)
+		}
 		r.restartWith(t, b, settings)
 		r.awaitInSync(t, "backlog")
 	}
@@ -72,7 +75,7 @@ func TestReadme(t *testing.T) {
 func startUntieredCluster(t *testing.T) *rig {
 	t.Helper()
 	r := layRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 2})
-	tieringKey := regexp.MustCompile(`^(rsm|rlmm|remote\.log\.(storage|metadata))\.`)
+	tieringKey := regexp.MustCompile(`^(rsm|rlmm|remote\.log\.(storage|metadata)|socket\.send)\.`)
 	for _, node := range append([]*lab.Broker{r.Controller()}, r.Brokers...) {
 		maps.DeleteFunc(node.Settings, func(key, _ string) bool { return tieringKey.MatchString(key) })
 	}

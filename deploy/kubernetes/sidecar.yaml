@@ -89,6 +89,7 @@ spec:
             - { name: KAFKA_REMOTE_LOG_METADATA_MANAGER_CLASS_PATH, value: /opt/tierd/tierd-plugin.jar }
             - { name: KAFKA_REMOTE_LOG_METADATA_MANAGER_CLASS_NAME, value: tierd.kafka.MetadataManager }
             - { name: KAFKA_REMOTE_LOG_METADATA_MANAGER_LISTENER_NAME, value: INTERNAL }
+            - { name: KAFKA_SOCKET_SEND_BUFFER_BYTES, value: "-1" } # the default slows reads from the bucket
             - { name: KAFKA_RSM_CONFIG_DAEMON_SOCKET, value: /run/tierd/socket }
             - { name: KAFKA_RSM_CONFIG_STORAGE_S3_BUCKET_NAME, value: kafka-tiered }
             - { name: KAFKA_RSM_CONFIG_STORAGE_S3_REGION, value: us-east-1 }

@@ -28,6 +28,7 @@ spec:
       # `config` later in the broker's file, so these win. If topics are tiered already, follow docs/migrating.md.
       remote.log.metadata.manager.class.name: tierd.kafka.MetadataManager
       remote.log.metadata.manager.class.path: /opt/tierd/tierd-plugin.jar
+      socket.send.buffer.bytes: -1 # the default slows reads from the bucket
       default.replication.factor: 3
       min.insync.replicas: 2
     template:

@@ -44,7 +44,7 @@ var hurried = Settings{
 	"log.cleaner.dedupe.buffer.size": "8388608", "num.network.threads": "2", "num.io.threads": "4",
 }
 
-// Plugin returns the settings that turn the plugin on.
+// Plugin returns the settings that turn the plugin on, as the README has them.
 func Plugin(jar string) Settings {
 	return Settings{
 		"remote.log.storage.system.enable":          "true",
@@ -53,6 +53,7 @@ func Plugin(jar string) Settings {
 		"remote.log.metadata.manager.class.path":    jar,
 		"remote.log.metadata.manager.class.name":    "tierd.kafka.MetadataManager",
 		"remote.log.metadata.manager.listener.name": "INTERNAL",
+		"socket.send.buffer.bytes":                  "-1",
 	}
 }
 

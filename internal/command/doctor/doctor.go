@@ -98,4 +98,7 @@ func (c *checker) checkSettings() {
 		c.add(check, Warn, "the metadata manager is not tierd's, so nothing is swept and nothing can be restored here; "+
 			"docs/migrating.md has the switch")
 	}
+	if advice := c.mode.speedAdvice(c.Config); advice != "" {
+		c.add(check, Warn, "%s", advice)
+	}
 }

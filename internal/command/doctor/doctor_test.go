@@ -19,7 +19,7 @@ import (
 const (
 	anyBroker = `node.id=1 log.dirs=/kafka/logs listeners=PLAINTEXT://127.0.0.1:9093,CLIENT://127.0.0.1:9192
 		rsm.config.storage.s3.bucket.name=cold rsm.config.fetch.chunk.cache.path=/cache `
-	pluginBroker = anyBroker + `remote.log.storage.system.enable=true remote.log.metadata.manager.listener.name=PLAINTEXT
+	pluginBroker = anyBroker + `remote.log.storage.system.enable=true remote.log.metadata.manager.listener.name=PLAINTEXT socket.send.buffer.bytes=-1
 		remote.log.storage.manager.class.name=tierd.kafka.StorageManager remote.log.metadata.manager.class.name=tierd.kafka.MetadataManager `
 	offloadBroker = anyBroker + `rsm.config.gateway.listen=127.0.0.1:9092 rsm.config.gateway.upstream=127.0.0.1:9192 `
 )
@@ -67,12 +67,35 @@ func TestSettings(t *testing.T) {
 		{pluginBroker, "remote.log.metadata.manager.class.name=Tierd.Manager", []string{"fail: names no class of tierd's", "warn: not tierd's"}},
 		{pluginBroker, "rsm.config.storage.s3.bucket.name= rlmm.config.x=1", []string{"fail: bucket.name is missing", "warn: x is unknown"}},
 		{pluginBroker, kafkasManager + "rlmm.config.x=1 rsm.config.y=1", []string{"ok: plugin mode", "warn: y is unknown", "warn: not tierd's"}},
+		{pluginBroker, "socket.send.buffer.bytes=", []string{"ok: plugin mode", "warn: set socket.send.buffer.bytes=-1"}},
 		{offloadBroker, "", []string{"ok: offload mode"}},
 		{offloadBroker, "rsm.config.gateway.upstream=", []string{"fail: gateway.upstream is missing"}},
 	} {
 		checker := checkerFor(pairs(c.broker + c.change))
 		checker.checkSettings()
 		expect(t, c.change, checker, c.want...)
+	}
+}
+
+func TestSendBuffer(t *testing.T) {
+	const linuxsLimit, unknown = 212992, 0
+	for _, c := range []struct {
+		value string
+		limit int64
+		want  string
+	}{
+		{"-1", linuxsLimit, ""},
+		{"4194304", 4 << 20, ""},
+		{"4194304", unknown, ""},
+		{"", 4 << 20, "is missing, and so 102400"},
+		{"102400", 4 << 20, "is 102400, which slows"},
+		{"4MB", 4 << 20, "is 4MB, which slows"},
+		{"4194304", linuxsLimit, "net.core.wmem_max cuts it to 212992"},
+	} {
+		got := sendBufferAdvice(c.value, c.limit)
+		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%q under a limit of %d: got %q, want %q", c.value, c.limit, got, c.want)
+		}
 	}
 }
 

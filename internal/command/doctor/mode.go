@@ -18,6 +18,8 @@ type mode interface {
 	name() string
 	// settingsErrors returns what is wrong with the settings. Some of the errors may be nil.
 	settingsErrors(settings config.Server) []error
+	// speedAdvice names a setting of the broker's that slows reads from the bucket, or is empty.
+	speedAdvice(settings config.Server) string
 	// checkInstallation checks what the broker needs on its machine.
 	checkInstallation(ctx context.Context, c *checker, version string)
 	// checkGateway is called once the broker has answered.
@@ -54,6 +56,10 @@ func (pluginMode) settingsErrors(settings config.Server) []error {
 			"or %sgateway.listen for offload mode", config.StoragePrefix))
 	}
 	return append(errs, settings.StorageError, settings.MetadataError, checkManagers(settings))
+}
+
+func (pluginMode) speedAdvice(settings config.Server) string {
+	return sendBufferAdvice(settings.Get(sendBufferKey), sendBufferLimit())
 }
 
 func (pluginMode) checkInstallation(ctx context.Context, c *checker, version string) {
@@ -93,6 +99,9 @@ func (offloadMode) settingsErrors(settings config.Server) []error {
 	_, _, err := config.ParseOffload(settings.File)
 	return []error{err}
 }
+
+// speedAdvice has none, as the gateway sends the old records, and they never pass the broker.
+func (offloadMode) speedAdvice(config.Server) string { return "" }
 
 // checkInstallation has nothing to check, as the broker loads and starts nothing of tierd's.
 func (offloadMode) checkInstallation(context.Context, *checker, string) {}
