@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/btree"
+
 	"github.com/tierd/tierd/rsm"
 )
 
@@ -41,13 +43,20 @@ type contents struct {
 	mu      sync.Mutex
 	objects map[string][]byte
 	written map[string]time.Time
+	keys    *btree.BTreeG[string]                // These are those of objects, so that a listing costs no more than it yields.
 	uploads map[string]map[string]map[int][]byte // They are by key, upload and part.
 	serial  int
 }
 
 // NewStore returns an empty Store.
 func NewStore() *Store {
-	return &Store{contents: &contents{objects: map[string][]byte{}, written: map[string]time.Time{}, uploads: map[string]map[string]map[int][]byte{}}}
+	const degree = 32
+	return &Store{contents: &contents{
+		objects: map[string][]byte{},
+		written: map[string]time.Time{},
+		keys:    btree.NewOrderedG[string](degree),
+		uploads: map[string]map[string]map[int][]byte{},
+	}}
 }
 
 // Through returns the same Store with a hook of its own, as one process sees it.
@@ -80,7 +89,7 @@ func (s *Store) Set(key string, data []byte) {
 	defer s.mu.Unlock()
 	s.write(key, data)
 	if data == nil {
-		delete(s.objects, key)
+		s.remove(key)
 	}
 }
 
@@ -108,6 +117,12 @@ func (s *Store) call(ctx context.Context, name string, do func() error) error {
 func (s *Store) write(key string, data []byte) {
 	s.objects[key] = data
 	s.written[key] = time.Now()
+	s.keys.ReplaceOrInsert(key)
+}
+
+func (s *Store) remove(key string) {
+	delete(s.objects, key)
+	s.keys.Delete(key)
 }
 
 func receive(body rsm.Body) ([]byte, error) {
@@ -212,7 +227,7 @@ func (s *Store) Get(ctx context.Context, key string, off, n int64) (body io.Read
 func (s *Store) Delete(ctx context.Context, keys []string) error {
 	return s.call(ctx, "Delete "+strings.Join(keys, " "), func() error {
 		for _, key := range keys {
-			delete(s.objects, key)
+			s.remove(key)
 		}
 		return nil
 	})
@@ -250,11 +265,13 @@ func (s *Store) listing(ctx context.Context, call string, find func() []rsm.Obje
 // List implements [rsm.Store].
 func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Object, error] {
 	return s.listing(ctx, "List "+prefix, func() (found []rsm.Object) {
-		for key, data := range s.objects {
-			if strings.HasPrefix(key, prefix) && key > after {
-				found = append(found, rsm.Object{Key: key, Size: int64(len(data)), Modified: s.written[key]})
+		s.keys.AscendGreaterOrEqual(max(prefix, after), func(key string) bool {
+			matches := strings.HasPrefix(key, prefix)
+			if matches && key > after {
+				found = append(found, rsm.Object{Key: key, Size: int64(len(s.objects[key])), Modified: s.written[key]})
 			}
-		}
+			return matches
+		})
 		return found
 	})
 }
