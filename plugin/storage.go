@@ -18,6 +18,7 @@ type storage struct {
 	bucket *rsm.Bucket
 	reader *fetch.Reader
 	daemon *daemon.Daemon
+	copier rsm.Copier
 }
 
 func (s *session) configureStorage(ctx context.Context, settings map[string]string) error {
@@ -124,7 +125,7 @@ func (c storageCall) upload(ctx context.Context, source rsm.Source) (custom []by
 	if c.hasOurMetadata() {
 		source.ClusterID = c.metadata.clusterID
 	}
-	prepared, err := rsm.NewCopy(c.segment, source)
+	prepared, err := c.copier.NewCopy(c.segment, source)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (w *worker) prepareCopy(led ledPartition, folder logdir.Folder, s state, i 
 	}
 	m.Epochs = epochs
 	source.LeaderEpochs = segment.FormatCheckpoint(s.epochsWithPrevious(m))
-	return rsm.NewCopy(m, source)
+	return w.copier.NewCopy(m, source)
 }
 
 // epochsWithPrevious returns the epochs of m. If m is known to begin a new epoch,

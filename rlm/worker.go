@@ -13,12 +13,11 @@ import (
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
 const (
-	// roundLength is the time after which a round begins no further copy, so that other partitions get theirs.
-	roundLength = time.Second
 	// lossDelay is how long a hole must stay before it is called a loss. A
 	// user's DeleteRecords looks like one until the gateway has recorded it.
 	lossDelay = 15 * time.Second
@@ -40,6 +39,10 @@ type worker struct {
 	previousLocal []localSegment
 	expectedStart *int64
 
+	// backlog is what is left of the last plan's copies.
+	backlog backlog
+	copier  rsm.Copier
+
 	// holeSince is when the holes of the current plan were first seen.
 	holeSince time.Time
 	// droppedSince is when the worker recorded a log start that others have moved. It is zero once that is logged.
@@ -60,6 +63,7 @@ func (w *worker) run(ctx context.Context) {
 			case <-ctx.Done():
 				return
 			case led = <-w.wake:
+				w.backlog = backlog{}
 			}
 		}
 		if err := w.rounds.Acquire(ctx, 1); err != nil {
@@ -101,6 +105,10 @@ func isTransient(err error) bool {
 
 // round carries out one plan, and reports whether another round should follow at once.
 func (w *worker) round(ctx context.Context, led ledPartition) (moreToCopy bool, err error) {
+	if w.backlog.outlastsRound() {
+		err := w.copyBacklog(ctx, led, time.Now())
+		return err == nil, cmp.Or(err, w.backlog.planErr)
+	}
 	folder, err := logdir.Find(w.LogDirs, led.Partition)
 	if err != nil {
 		return false, err
@@ -126,15 +134,12 @@ func (w *worker) round(ctx context.Context, led ledPartition) (moreToCopy bool, 
 	if p.trim >= 0 {
 		trimErr = w.trim(ctx, led, p.trim)
 	}
-	for _, i := range p.copies {
-		if err := w.copy(ctx, led, folder, s, i); err != nil {
-			return false, err
-		}
-		if time.Since(s.now) > roundLength {
-			break
-		}
+	planErr := cmp.Or(trimErr, led.shareGroupsErr)
+	w.backlog = backlog{folder: folder, state: s, copies: p.copies, planErr: planErr}
+	if err := w.copyBacklog(ctx, led, s.now); err != nil {
+		return false, err
 	}
-	return len(p.copies) > 0, cmp.Or(trimErr, led.shareGroupsErr)
+	return len(p.copies) > 0, planErr
 }
 
 // readState reads the broker's offsets and files, and then the metadata. The order of its steps matters.

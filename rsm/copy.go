@@ -25,8 +25,17 @@ type Copy struct {
 // Kafka indexes a transaction only in the segment of its transaction marker, which may be any later one. A reader
 // cannot rely on that segment: it may still be local, or come from a replica that was rebuilt in the
 // middle of the transaction, and does not know where it began.
-func NewCopy(m segment.Metadata, source Source) (Copy, error) {
-	txnIndex, err := completeTxnIndex(m, source)
+func NewCopy(m segment.Metadata, source Source) (Copy, error) { return new(Copier).NewCopy(m, source) }
+
+// A Copier prepares many copies. Unlike [NewCopy], it does not list a partition's folder
+// for each segment of a backlog. Its zero value is ready, and it is safe for concurrent use.
+type Copier struct {
+	txnIndexes logdir.TxnIndexes
+}
+
+// NewCopy returns the same as the function [NewCopy].
+func (c *Copier) NewCopy(m segment.Metadata, source Source) (Copy, error) {
+	txnIndex, err := c.completeTxnIndex(m, source)
 	if err != nil {
 		return Copy{}, fmt.Errorf("gather the aborted transactions of %s: %w; %s", m.ID, err, samePathsRemedy)
 	}
@@ -36,7 +45,7 @@ func NewCopy(m segment.Metadata, source Source) (Copy, error) {
 	return Copy{Metadata: m, source: source, txnIndex: txnIndex}, nil
 }
 
-func completeTxnIndex(m segment.Metadata, source Source) (index []byte, err error) {
+func (c *Copier) completeTxnIndex(m segment.Metadata, source Source) (index []byte, err error) {
 	if source.TransactionIndex != "" {
 		index, err = os.ReadFile(source.TransactionIndex)
 		if err != nil {
@@ -44,7 +53,7 @@ func completeTxnIndex(m segment.Metadata, source Source) (index []byte, err erro
 		}
 	}
 	folder := logdir.Folder(filepath.Dir(source.Log))
-	later, err := folder.AbortedAcross(m.EndOffset + 1)
+	later, err := c.txnIndexes.AbortedAcross(folder, m.EndOffset+1)
 	for _, a := range later {
 		index = a.AppendTo(index)
 	}

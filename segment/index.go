@@ -44,7 +44,7 @@ func CheckIndex(m Metadata, kind Index, data []byte) error {
 	case TimeIndex:
 		return checkEntries(kind, data, TimeEntrySize, m.isValidTimeEntry)
 	case TransactionIndex:
-		return checkEntries(kind, data, txnEntrySize, m.isValidTxnEntry)
+		return checkEntries(kind, data, TxnEntrySize, m.isValidTxnEntry)
 	case ProducerSnapshot:
 		return checkSnapshot(data)
 	default:
@@ -86,11 +86,11 @@ func (m *Metadata) isValidTimeEntry(index []byte, i int) bool {
 
 // isValidTxnEntry lets a transaction begin before the segment, and end after it.
 func (m *Metadata) isValidTxnEntry(index []byte, i int) bool {
-	entry := parseAborted(index[i*txnEntrySize:])
+	entry := parseAborted(index[i*TxnEntrySize:])
 	if entry.First > entry.Last || entry.First > m.EndOffset {
 		return false
 	}
-	return i == 0 || entry.Last > parseAborted(index[(i-1)*txnEntrySize:]).Last
+	return i == 0 || entry.Last > parseAborted(index[(i-1)*TxnEntrySize:]).Last
 }
 
 // checkSnapshot accepts an empty snapshot, which stands for none.

@@ -22,7 +22,8 @@ const (
 	txnFirstAt    = 10
 	txnLastAt     = 18
 	txnStableAt   = 26
-	txnEntrySize  = 34
+	// TxnEntrySize is the size of an entry.
+	TxnEntrySize = 34
 )
 
 func parseAborted(entry []byte) AbortedTransaction {
@@ -37,7 +38,7 @@ func parseAborted(entry []byte) AbortedTransaction {
 // AbortedIn yields the whole entries of a transaction index.
 func AbortedIn(index []byte) iter.Seq[AbortedTransaction] {
 	return func(yield func(AbortedTransaction) bool) {
-		for ; len(index) >= txnEntrySize; index = index[txnEntrySize:] {
+		for ; len(index) >= TxnEntrySize; index = index[TxnEntrySize:] {
 			if !yield(parseAborted(index)) {
 				return
 			}

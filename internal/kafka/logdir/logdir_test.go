@@ -121,7 +121,7 @@ func TestAbortedAcross(t *testing.T) {
 		t.Fatal(err)
 	}
 	for end, want := range map[int64][]int64{100: {3, 4}, 200: {4}} {
-		aborted, err := folder.AbortedAcross(end)
+		aborted, err := new(logdir.TxnIndexes).AbortedAcross(folder, end)
 		var producers []int64
 		for _, a := range aborted {
 			producers = append(producers, a.Producer)
@@ -130,7 +130,7 @@ func TestAbortedAcross(t *testing.T) {
 			t.Errorf("across offset %d, got the producers %v, %v; want %v", end, producers, err, want)
 		}
 	}
-	if aborted, err := folder.AbortedAcross(300); err == nil {
+	if aborted, err := new(logdir.TxnIndexes).AbortedAcross(folder, 300); err == nil {
 		t.Errorf("with an unreadable index, got %v and no error", aborted)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,19 +25,38 @@ type Segment struct {
 // BaseOffsets returns the base offsets of the folder's segments, in order. The last segment is open.
 // Call it before [Folder.ClosedSegment]: a size is final only once the next segment has been seen.
 func (f Folder) BaseOffsets() ([]int64, error) {
-	entries, err := os.ReadDir(string(f))
+	names, err := f.names()
+	return basesOf(names, ".log"), err
+}
+
+// names returns the names of the folder's files, in no order.
+func (f Folder) names() ([]string, error) {
+	dir, err := os.Open(string(f))
 	if err != nil {
 		return nil, err
 	}
-	var bases []int64
-	for _, entry := range entries {
-		name, isLog := strings.CutSuffix(entry.Name(), ".log")
-		base, err := strconv.ParseInt(name, 10, 64)
-		if isLog && err == nil {
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	if err != nil {
+		return nil, err
+	}
+	return names, nil
+}
+
+// basesOf returns the base offsets of the segments' files that have a suffix, in order.
+func basesOf(names []string, suffix string) (bases []int64) {
+	for _, name := range names {
+		digits, hasSuffix := strings.CutSuffix(name, suffix)
+		if !hasSuffix || len(digits) != offsetDigits {
+			continue
+		}
+		base, err := strconv.ParseInt(digits, 10, 64)
+		if err == nil {
 			bases = append(bases, base)
 		}
 	}
-	return bases, nil
+	slices.Sort(bases)
+	return bases
 }
 
 // ClosedSegment describes a segment that has a successor.
@@ -112,10 +132,19 @@ func (f Folder) MaxTimestamp(s Segment) (int64, error) {
 // Snapshot returns the path of the producers' state at offset, or "" if that file is missing or incomplete.
 // The broker writes it just after it has rolled.
 func (f Folder) Snapshot(offset int64) string {
-	path := f.File(offset, ".snapshot")
-	data, _ := os.ReadFile(path) // A snapshot that cannot be read counts as missing.
-	if len(data) == 0 || segment.CheckIndex(segment.Metadata{}, segment.ProducerSnapshot, data) != nil {
+	if f.readSnapshot(offset) == nil {
 		return ""
 	}
-	return path
+	return f.File(offset, snapshotSuffix)
+}
+
+const snapshotSuffix = ".snapshot"
+
+// readSnapshot returns the producers' state at offset, or nil if that file is missing or incomplete.
+func (f Folder) readSnapshot(offset int64) []byte {
+	data, _ := os.ReadFile(f.File(offset, snapshotSuffix)) // A snapshot that cannot be read counts as missing.
+	if len(data) == 0 || segment.CheckIndex(segment.Metadata{}, segment.ProducerSnapshot, data) != nil {
+		return nil
+	}
+	return data
 }
