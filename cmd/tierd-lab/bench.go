@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -20,16 +21,19 @@ import (
 type bench struct {
 	mb, runs int64
 	dir      string
+	store    lab.Store
 
 	untiered, plugin, offload *subject
 	peer                      *subject // It is nil if there is none.
 }
 
-// The phases, in order. Those from "restart" on restart the brokers.
-var phases = []struct {
+type phase struct {
 	name string
 	run  func(*bench, context.Context) error
-}{
+}
+
+// The phases that compare the subjects, in order. Those from "restart" on restart the brokers. [largePhases] follow them.
+var phases = []phase{
 	{"main", (*bench).main}, {"beside", (*bench).beside}, {"gateway", (*bench).gateway}, {"tenfold", (*bench).tenfold},
 	{"replica", (*bench).replica}, {"restore", (*bench).restore}, {"metadata", (*bench).metadata},
 	{"restart", (*bench).restart}, {"partitions", (*bench).partitions}, {"limit", (*bench).limit}, {"paced", (*bench).paced},
@@ -42,6 +46,9 @@ func benchCommand() *cobra.Command {
 	for _, p := range phases {
 		names = append(names, p.name)
 	}
+	for _, p := range largePhases {
+		names = append(names, p.name)
+	}
 	b := &bench{}
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -52,11 +59,11 @@ func benchCommand() *cobra.Command {
 			if badSize || b.runs < 1 || hasUnknownPhase {
 				return errors.New("use an --mb from 16 to 2000, at least one run, and phases from " + strings.Join(names, ","))
 			}
-			b.untiered = &subject{name: "Untiered"}
-			b.plugin = &subject{name: "Plugin", tiers: true, options: lab.ClusterOptions{Settings: lab.Plugin(filepath.Join(lab.Root(), "bin/tierd-plugin.jar"))}}
-			b.offload = &subject{name: "Offload", tiers: true, options: lab.ClusterOptions{Offload: program()}}
+			b.untiered = newSubject("Untiered", false, lab.ClusterOptions{})
+			b.plugin = newSubject("Plugin", true, lab.ClusterOptions{Settings: lab.Plugin(filepath.Join(lab.Root(), "bin/tierd-plugin.jar"))})
+			b.offload = newSubject("Offload", true, lab.ClusterOptions{Offload: program()})
 			if peer != "" {
-				b.peer = &subject{name: "Peer", tiers: true, options: lab.ClusterOptions{Settings: lab.Peer(peer)}}
+				b.peer = newSubject("Peer", true, lab.ClusterOptions{Settings: lab.Peer(peer)})
 			}
 			defer b.printTable() // It also prints what was measured before a failure.
 			return b.run(cmd.Context(), only)
@@ -75,6 +82,12 @@ func quietGC() {
 	debug.SetMemoryLimit(256 << 20)
 }
 
+// usualGC undoes quietGC.
+func usualGC() {
+	debug.SetGCPercent(100)
+	debug.SetMemoryLimit(math.MaxInt64)
+}
+
 func program() string { return filepath.Join(lab.Root(), "bin/tierd") }
 
 func present(subjects ...*subject) []*subject {
@@ -89,22 +102,35 @@ func (b *bench) run(ctx context.Context, only []string) (err error) {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
-	store, err := lab.StartStore(ctx, lab.MinIO, b.dir)
-	if err != nil {
+	if b.store, err = lab.StartStore(ctx, lab.MinIO, b.dir); err != nil {
 		return err
 	}
-	defer store.Stop()
+	defer b.store.Stop()
+	if err := b.compare(ctx, only); err != nil {
+		return err
+	}
+	return b.runLarge(ctx, only)
+}
+
+func announce(phase string) { fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), phase) }
+
+// compare runs those of [phases] that are chosen.
+func (b *bench) compare(ctx context.Context, only []string) error {
+	chosen := slices.DeleteFunc(slices.Clone(phases), func(p phase) bool { return !slices.Contains(only, p.name) })
+	if len(chosen) == 0 {
+		return nil
+	}
 	for _, s := range b.all() {
 		defer s.stop()
-		if err := s.start(ctx, store, filepath.Join(b.dir, s.name)); err != nil {
+		if err := s.layOut(ctx, b.store, filepath.Join(b.dir, s.name)); err != nil {
+			return err
+		}
+		if err := s.start(ctx); err != nil {
 			return err
 		}
 	}
-	for _, p := range phases {
-		if !slices.Contains(only, p.name) {
-			continue
-		}
-		fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), p.name)
+	for _, p := range chosen {
+		announce(p.name)
 		if err := p.run(b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", p.name, err)
 		}
@@ -126,8 +152,7 @@ func round(ctx context.Context, subjects []*subject, mb int64, workloads ...work
 			}
 			cancel()
 			if err != nil {
-				log := s.broker.Log()
-				return fmt.Errorf("%s: %w\n%s", s.name, err, log[max(0, len(log)-3000):])
+				return s.withLog(err)
 			}
 		}
 	}

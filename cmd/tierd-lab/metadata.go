@@ -5,13 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -36,8 +34,7 @@ func (b *bench) metadata(ctx context.Context) error {
 	m := metadataBench{b.untiered, b.plugin, b.mb * 1000}
 	m.report.rehearsing = false
 	defer quietGC() // Until then the collector runs as in a daemon.
-	debug.SetGCPercent(100)
-	debug.SetMemoryLimit(math.MaxInt64)
+	usualGC()
 	if err := m.churn(ctx); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func (b *bench) replica(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		address := fmt.Sprint("127.0.0.1:", lab.FreePort())
+		address := freeAddress()
 		replica, err := lab.Start(filepath.Join(b.dir, "replica.log"), nil, program(), "replica", "--listen", address, "--config", s.broker.File())
 		if err != nil {
 			return err

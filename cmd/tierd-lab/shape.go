@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -27,6 +28,10 @@ const (
 // These fields are a file that both processes map, as the benchmark polls them.
 type shaper struct {
 	gets, downloaded, manifests, busy atomic.Int64
+	requests, indexGets, indexBytes   atomic.Int64
+	chain                             atomic.Int64 // It is the number of round trips in series.
+	shapesAll                         atomic.Bool  // Unless it is set, only the objects of segments are slowed and counted.
+	silent                            atomic.Bool  // While it is set, every request waits.
 	unshaped                          atomic.Bool  // While it is set, as during a set-up, writes are not slowed.
 	firstWrite                        atomic.Int64 // It is in Unix nanoseconds.
 }
@@ -63,12 +68,33 @@ func shaperCommand() *cobra.Command {
 	}
 }
 
+// startShaper starts one before the store, with its fields in the file at path, and returns its endpoint.
+func startShaper(path string, store lab.Store) (s *shaper, process *lab.Process, endpoint string, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, "", err
+	}
+	if s, err = mapShaper(path); err != nil {
+		return nil, nil, "", err
+	}
+	address := freeAddress()
+	process, err = lab.Start(path+".log", nil, self, "shaper", path, address, store.Endpoint())
+	return s, process, "http://" + address, err
+}
+
+func freeAddress() string { return fmt.Sprint("127.0.0.1:", lab.FreePort()) }
+
 func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	for s.silent.Load() && r.Context().Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
 	request := lab.Describe(r)
-	if !strings.HasPrefix(request.Key, benchPrefix) { // These are the probe, and listings.
+	isSegment := strings.HasPrefix(request.Key, benchPrefix) // The others are listings, the probe, and tierd's own objects.
+	if !isSegment && !s.shapesAll.Load() {
 		next.ServeHTTP(w, r)
 		return
 	}
+	s.requests.Add(1)
 	s.busy.Add(1)
 	defer s.busy.Add(-1)
 	if r.Method == http.MethodGet {
@@ -76,15 +102,45 @@ func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 	} else {
 		s.firstWrite.CompareAndSwap(0, time.Now().UnixNano())
 	}
+	if r.Method == http.MethodGet && strings.HasSuffix(request.Key, ".indexes") {
+		s.indexGets.Add(1)
+		w = countedWriter{w, &s.indexBytes}
+	}
+	w = chainWriter{w, &s.chain, s.chain.Load() + 1}
 	if r.Method == http.MethodGet || !s.unshaped.Load() {
 		time.Sleep(storeLatency)
 		p := &pace{began: time.Now()}
-		w, r.Body = pacedWriter{w, p, &s.downloaded}, pacedBody{r.Body, p}
+		w, r.Body = countedWriter{pacedWriter{w, p}, &s.downloaded}, pacedBody{r.Body, p}
 	}
 	next.ServeHTTP(w, r)
 	if r.Method == http.MethodPut && strings.HasSuffix(request.Key, ".rsm-manifest") {
 		s.manifests.Add(1)
 	}
+}
+
+// A chainWriter extends the longest chain of requests of which each began after the one before was answered.
+// It does so before the client has the answer, and so before the client's next request can begin.
+type chainWriter struct {
+	http.ResponseWriter
+	longest *atomic.Int64
+	length  int64 // It is that of the longest chain that ends with this request.
+}
+
+func (w chainWriter) WriteHeader(status int) {
+	for old := w.longest.Load(); old < w.length; old = w.longest.Load() {
+		w.longest.CompareAndSwap(old, w.length)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+type countedWriter struct {
+	http.ResponseWriter
+	count *atomic.Int64
+}
+
+func (w countedWriter) Write(p []byte) (int, error) {
+	w.count.Add(int64(len(p)))
+	return w.ResponseWriter.Write(p)
 }
 
 type pace struct {
@@ -112,12 +168,10 @@ func (b pacedBody) Read(p []byte) (int, error) {
 
 type pacedWriter struct {
 	http.ResponseWriter
-	pace  *pace
-	count *atomic.Int64
+	pace *pace
 }
 
 func (w pacedWriter) Write(p []byte) (int, error) {
-	w.count.Add(int64(len(p)))
 	w.pace.wait(len(p))
 	return w.ResponseWriter.Write(p)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,7 @@ type subject struct {
 	broker  *lab.Broker
 	usual   lab.Settings // These are the broker's usual settings.
 	client  *kgo.Client
+	bucket  *lab.Bucket
 	store   *shaper
 	proxy   *lab.Process
 	serial  int
@@ -35,6 +37,10 @@ type subject struct {
 	warm       bool                 // Its JVM has been warmed up.
 	rehearsing bool                 // While it is set, nothing is recorded.
 	results    map[string][]float64 // They are by row.
+}
+
+func newSubject(name string, tiers bool, options lab.ClusterOptions) *subject {
+	return &subject{name: name, tiers: tiers, options: options, results: map[string][]float64{}}
 }
 
 func (s *subject) record(row string, value float64) {
@@ -57,28 +63,26 @@ func (s *subject) stop() {
 	}
 }
 
-func (s *subject) start(ctx context.Context, store lab.Store, dir string) error {
-	self, err := os.Executable()
-	if err != nil {
+// layOut makes the subject's bucket and settings, and starts its shaper. The bucket is named after dir.
+func (s *subject) layOut(ctx context.Context, store lab.Store, dir string) (err error) {
+	var endpoint string
+	if s.store, s.proxy, endpoint, err = startShaper(dir+".shaper", store); err != nil {
 		return err
 	}
-	if s.store, err = mapShaper(dir + ".shaper"); err != nil {
-		return err
-	}
-	address := fmt.Sprint("127.0.0.1:", lab.FreePort())
-	if s.proxy, err = lab.Start(dir+".shaper.log", nil, self, "shaper", dir+".shaper", address, store.Endpoint()); err != nil {
-		return err
-	}
-	bucket, err := lab.NewBucket(ctx, store, strings.ToLower(s.name))
-	if err != nil {
+	if s.bucket, err = lab.NewBucket(ctx, store, strings.ToLower(filepath.Base(dir))); err != nil {
 		return err
 	}
 	o := s.options
-	o.Dir, o.FullSpeed, o.Settings = dir, true, o.Settings.With(recommended, bucket.SettingsAt("http://"+address))
+	o.Dir, o.FullSpeed, o.Settings = dir, true, o.Settings.With(recommended, s.bucket.SettingsAt(endpoint))
 	if s.cluster, err = lab.NewCluster(ctx, o); err != nil {
 		return err
 	}
-	s.broker, s.results = s.cluster.Brokers[0], map[string][]float64{}
+	s.broker = s.cluster.Brokers[0]
+	return nil
+}
+
+// start takes the settings that the broker has by now as its usual ones.
+func (s *subject) start(ctx context.Context) (err error) {
 	s.usual = s.broker.Settings
 	if s.client, err = s.cluster.Client(); err != nil {
 		return err
@@ -104,32 +108,49 @@ func (s *subject) restartWith(ctx context.Context, settings lab.Settings) (err e
 	return lab.Poll(ctx, time.Minute, s.client.Ping)
 }
 
-// cpu returns the seconds that the broker and its daemon have used. It needs Linux.
-func (s *subject) cpu() (seconds float64) {
+// withLog adds the subject's name to err, and the end of its broker's log.
+func (s *subject) withLog(err error) error {
+	log := s.broker.Log()
+	return fmt.Errorf("%s: %w\n%s", s.name, err, log[max(0, len(log)-3000):])
+}
+
+// cpu returns the seconds that the broker and its daemon have used.
+func (s *subject) cpu() float64 {
 	daemon, _ := s.broker.Daemon() // Another plugin has none.
-	for _, pid := range []int{s.broker.PID(), daemon} {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		if fields := strings.Fields(string(stat)); len(fields) > 14 {
-			user, _ := strconv.ParseFloat(fields[13], 64)
-			system, _ := strconv.ParseFloat(fields[14], 64)
-			seconds += (user + system) / 100
-		}
-	}
-	return seconds
+	return cpuOf(s.broker.PID()) + cpuOf(daemon)
 }
 
 // notePeak returns the most MiB that the daemon has had resident since the last call.
 func (s *subject) notePeak() float64 {
 	daemon, _ := s.broker.Daemon()
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", daemon))
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kib float64
-	if _, err := fmt.Sscan(rest, &kib); err != nil {
+	peak := peakOf(daemon)
+	if peak == 0 {
 		return 0
 	}
 	_ = os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", daemon), []byte("5"), 0) // If that fails, the peak only stays higher.
 	before, _ := s.median(daemonMemory)
-	s.results[daemonMemory] = []float64{max(before, kib/1024)}
+	s.results[daemonMemory] = []float64{max(before, peak)}
+	return peak
+}
+
+// cpuOf returns the seconds that a process has used. Outside Linux it returns 0.
+func cpuOf(pid int) float64 {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat))
+	if len(fields) <= 14 {
+		return 0
+	}
+	user, _ := strconv.ParseFloat(fields[13], 64)
+	system, _ := strconv.ParseFloat(fields[14], 64)
+	return (user + system) / 100
+}
+
+// peakOf returns the most MiB that a process has had resident. Outside Linux it returns 0.
+func peakOf(pid int) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib float64
+	_, _ = fmt.Sscan(rest, &kib)
 	return kib / 1024
 }
 

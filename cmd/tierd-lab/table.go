@@ -68,6 +68,34 @@ var (
 	daemonMemory  = row("Daemon's peak resident memory, MiB")
 	onefoldMemory = row("Daemon's peak memory for one backlog and its cold read, MiB")
 	tenfoldMemory = row("Daemon's peak memory for ten backlogs, MiB")
+
+	lsTrips     = row("`ls` of 200 topics: round trips in series")
+	verifyTrips = row("`verify` of 200 topics: round trips in series")
+	gcTrips     = row("`gc` of 200 topics: round trips in series")
+	quietRate   = row("A consumer waits on 200 quiet partitions of a read replica: requests a minute")
+	quietDelay  = row("A consumer waits on 200 quiet partitions: until a new segment shows, s")
+
+	shortBacklogCPU = row("Backlog of 400 segments: the daemon's CPU for each, ms")
+	longBacklogCPU  = row("Backlog of 4,000 segments: the daemon's CPU for each, ms")
+	backlogGrowth   = row("Backlog of 4,000 segments: CPU for each, % of that with 400")
+	catGets         = row("`cat --at` with 10,000 segments: GETs")
+	firstRecordGets = row("A read replica's first record with 10,000 segments: GETs")
+
+	earliestTime    = row("Earliest offsets of 500 partitions through the gateway, ms")
+	earliestRatio   = row("Earliest offsets of 500 partitions through the gateway, times direct")
+	idleFetchBytes  = row("Fetch of 500 partitions with one active, through the gateway, bytes")
+	idleFetchDirect = row("Fetch of 500 partitions with one active, direct, bytes")
+
+	lookupMemory  = row("Peak memory: 4 lookups by time in a batch that unpacks to 500 MB, MiB")
+	mixedMemory   = row("Peak memory: 300 consumers of one old and 8 live partitions, MiB")
+	silentMemory  = row("Peak memory: a silent store under 24 consumers, MiB")
+	silentProduce = row("Slowest write to an untiered topic while the store is silent, ms")
+	wideMemory    = row("Peak memory: a read replica serves 500 partitions cold, MiB")
+	crowdMemory   = row("Peak memory: a read replica serves 1,000 readers, MiB")
+
+	indexGets  = row("64 segments with 5 MiB of indexes, read side by side: GETs of indexes for each")
+	indexBytes = row("64 segments with 5 MiB of indexes: downloaded, % of the indexes")
+	idleRate   = row("2,000 idle partitions: requests a second to the broker")
 )
 
 // percentile is the value that the given share of values does not exceed.

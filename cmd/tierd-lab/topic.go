@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type topic struct {
 	id        kadm.TopicID
 	bases     []int64
 	end, size int64
+	partition int32
+	labelled  bool // Each record's value begins with its [topic.label].
 }
 
 // values repeat only after several chunks, so that they compress as unlike ones do.
@@ -124,31 +127,68 @@ type place struct {
 func fetchOnce(ctx context.Context, broker kmsg.Requestor, places ...*place) error {
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes, req.MaxWaitMillis, req.MinBytes = 50<<20, 500, 1
-	for _, at := range places {
+	asked := map[topicPartition]*place{}
+	for i, at := range places {
+		if i == 0 || places[i-1].name != at.name {
+			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: at.name, TopicID: at.id})
+		}
 		p := kmsg.NewFetchRequestTopicPartition()
-		p.FetchOffset, p.PartitionMaxBytes = at.offset, 1<<20
-		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: at.name, TopicID: at.id, Partitions: []kmsg.FetchRequestTopicPartition{p}})
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = at.partition, at.offset, 1<<20
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, p)
+		// A reply has either the name or the id, by its version.
+		asked[topicPartition{name: at.name, partition: at.partition}] = at
+		asked[topicPartition{id: at.id, partition: at.partition}] = at
 	}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
 		return err
 	}
-	for i, t := range resp.Topics {
-		at, answer := places[i], t.Partitions[0]
-		// As Java's consumer does, ask again after an unknown error: Kafka's own metadata manager gives one while it starts.
-		err := kerr.ErrorForCode(answer.ErrorCode)
-		failedForGood := err != nil && !kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownServerError)
-		isOtherTopic := t.Topic != at.name && t.TopicID != at.id
-		if failedForGood || isOtherTopic {
-			return fmt.Errorf("fetch %s at offset %d: %w", at.name, at.offset, err)
-		}
-		for data := answer.RecordBatches; ; {
-			b, err := segment.ParseBatch(data)
-			if err != nil || b.Size > int64(len(data)) { // The broker may cut the last batch.
-				break
+	for _, t := range resp.Topics {
+		for _, answer := range t.Partitions {
+			at := asked[topicPartition{t.Topic, t.TopicID, answer.Partition}]
+			if at == nil {
+				return fmt.Errorf("the reply to a fetch of %s has a partition that was not asked for", places[0].name)
 			}
-			at.offset, at.moved, data = b.LastOffset+1, time.Now(), data[b.Size:]
+			if err := at.advance(answer); err != nil {
+				return fmt.Errorf("fetch %s-%d at offset %d: %w", at.name, at.partition, at.offset, err)
+			}
 		}
+	}
+	return nil
+}
+
+type topicPartition struct {
+	name      string
+	id        kadm.TopicID
+	partition int32
+}
+
+// advance moves the place past the batches of an answer, which must go on from it with no gap.
+func (at *place) advance(answer kmsg.FetchResponseTopicPartition) error {
+	// As Java's consumer does, ask again after an unknown error: Kafka's own metadata manager gives one while it starts.
+	err := kerr.ErrorForCode(answer.ErrorCode)
+	failedForGood := err != nil && !kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownServerError)
+	if failedForGood {
+		return err
+	}
+	from := at.offset
+	for data := answer.RecordBatches; ; {
+		b, err := segment.ParseBatch(data)
+		if err != nil || b.Size > int64(len(data)) { // The broker may cut the last batch.
+			break
+		}
+		if b.FirstOffset > at.offset {
+			return fmt.Errorf("the next batch begins at offset %d", b.FirstOffset)
+		}
+		isFirst := at.offset == from
+		if isFirst && at.labelled && !bytes.Contains(data[:b.Size], at.label(b.FirstOffset)) {
+			return errors.New("the batch holds another record")
+		}
+		at.offset, data = b.LastOffset+1, data[b.Size:]
+	}
+	if at.offset != from {
+		at.moved = time.Now()
 	}
 	return nil
 }
