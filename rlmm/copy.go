@@ -63,8 +63,8 @@ func (c *openCopies) all() map[segment.ID]*openCopy {
 }
 
 // queryEntry returns the entry of id by value. It has no steps if id is unknown.
-func (m *Manager) queryEntry(ctx context.Context, id segment.ID, want freshness) (s *shard, e entry, err error) {
-	s, err = m.query(ctx, id.Partition, want, func(p *partition) {
+func (m *Manager) queryEntry(ctx context.Context, id segment.ID, since Moment) (s *shard, e entry, err error) {
+	s, err = m.query(ctx, id.Partition, since, func(p *partition) {
 		if found := p.entries[id.UUID]; found != nil {
 			e = *found
 		}
@@ -106,7 +106,7 @@ func (m *Manager) runStep(ctx context.Context, id segment.ID, step func(*openCop
 	defer c.busy.Release(1)
 	s, e, err := m.queryEntry(ctx, id, recent)
 	if err == nil && !e.has(startKind) {
-		s, e, err = m.queryEntry(ctx, id, upToDate)
+		s, e, err = m.queryEntry(ctx, id, Now())
 	}
 	if err == nil {
 		err = step(c, s, e)

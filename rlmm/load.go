@@ -124,6 +124,7 @@ func (c *Client) newShards(shape Shape) []*shard {
 			hideFrom: hideFrom,
 			maxAge:   shape.TombstoneRetention / 2,
 			onLoss:   c.handleLoss,
+			syncing:  semaphore.NewWeighted(1),
 			reading:  semaphore.NewWeighted(1),
 		}
 		shards[i].first = shards[0]

@@ -45,7 +45,7 @@ func (m *Manager) search(ctx context.Context, id segment.Partition, find func(*p
 	}
 	_, err := m.query(ctx, id, recent, look)
 	if err == nil && !found {
-		_, err = m.query(ctx, id, upToDate, look)
+		_, err = m.query(ctx, id, Now(), look)
 	}
 	return md, found, err
 }
@@ -89,13 +89,35 @@ func (m *Manager) HighestOffset(ctx context.Context, p segment.Partition, epoch 
 func (m *Manager) List(
 	ctx context.Context, p segment.Partition, epoch int32, after *segment.Metadata, limit int,
 ) (page []segment.Metadata, err error) {
-	from := &entry{start: -1}
-	want := upToDate
-	if after != nil {
-		from = &entry{start: after.StartOffset, uuid: after.ID.UUID}
-		want = recent // The first page has brought the state up to date.
+	if after == nil {
+		return m.list(ctx, p, Now(), epoch, beforeAllEntries, limit)
 	}
-	_, err = m.query(ctx, p, want, func(p *partition) {
+	// The first page has made sure that the state is new enough.
+	return m.list(ctx, p, recent, epoch, &entry{start: after.StartOffset, uuid: after.ID.UUID}, limit)
+}
+
+// ListRecent returns the first page of [Manager.List] as of a few seconds ago, with all that this Manager has written.
+// It is for a broker that has led p for longer than that: only a leader copies and deletes, so no other has written since.
+// It makes no request, unless the reads in the background have fallen behind.
+func (m *Manager) ListRecent(ctx context.Context, p segment.Partition, epoch int32, limit int) ([]segment.Metadata, error) {
+	ours, err := m.shardOf(ctx, p)
+	if err != nil {
+		return nil, notReady(p, err)
+	}
+	followed := m.followedShardOf(p)
+	since := Now()
+	if ours.isRecent() && (followed == nil || followed.isRecent()) {
+		since = recent
+	}
+	return m.list(ctx, p, since, epoch, beforeAllEntries, limit)
+}
+
+var beforeAllEntries = &entry{start: -1}
+
+func (m *Manager) list(
+	ctx context.Context, p segment.Partition, since Moment, epoch int32, from *entry, limit int,
+) (page []segment.Metadata, err error) {
+	_, err = m.query(ctx, p, since, func(p *partition) {
 		listed := p.listed[epoch]
 		if listed == nil {
 			return
@@ -113,7 +135,7 @@ func (m *Manager) List(
 
 // Size returns the bytes of the segments that List would return.
 func (m *Manager) Size(ctx context.Context, p segment.Partition, epoch int32) (size int64, err error) {
-	_, err = m.query(ctx, p, upToDate, func(p *partition) {
+	_, err = m.query(ctx, p, Now(), func(p *partition) {
 		if listed := p.listed[epoch]; listed != nil {
 			listed.Ascend(func(e *entry) bool {
 				size += int64(e.size)

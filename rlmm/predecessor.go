@@ -93,6 +93,7 @@ func newPredecessorShard(log Log, topic segment.UUID, number int32) *shard {
 		number:        number,
 		isPredecessor: true,
 		hideFrom:      segment.DeleteFinished,
+		syncing:       semaphore.NewWeighted(1),
 		reading:       semaphore.NewWeighted(1),
 		// That topic has a retention of its own, so its state never goes stale, and a loss is not reported.
 		maxAge: math.MaxInt64,

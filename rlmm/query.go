@@ -14,16 +14,8 @@ import (
 //   - Client.queryShard waits only for the topic.
 //   - Client.queryServed also waits for the store, if the shard's tail has not been checked.
 //   - Manager.query also waits for a claim, and so begins to tier the partition.
-
-// A freshness says how new the state must be that a query sees.
-type freshness int
-
-const (
-	// recent allows the state as it was last read, which may be a few seconds old.
-	recent freshness = iota
-	// upToDate requires all that was acknowledged before the call.
-	upToDate
-)
+//
+// The state that a query sees has all that was acknowledged before the Moment that it is given.
 
 // A tailRule says whether a shard may answer before it has been compared with its end objects.
 type tailRule int
@@ -40,8 +32,8 @@ func notReady(id segment.Partition, cause error) error {
 }
 
 // query is queryServed, but it claims a partition that has no claim yet. Its errors match [ErrNotReady].
-func (m *Manager) query(ctx context.Context, id segment.Partition, want freshness, look func(*partition)) (*shard, error) {
-	return m.claimIfNeeded(ctx, id, func() (*shard, error) { return m.queryServed(ctx, id, want, look) })
+func (m *Manager) query(ctx context.Context, id segment.Partition, since Moment, look func(*partition)) (*shard, error) {
+	return m.claimIfNeeded(ctx, id, func() (*shard, error) { return m.queryServed(ctx, id, since, look) })
 }
 
 // claimIfNeeded calls ask, and once more after the claim if the partition had none. Its errors match [ErrNotReady].
@@ -60,17 +52,17 @@ func (m *Manager) claimIfNeeded(ctx context.Context, id segment.Partition, ask f
 }
 
 // queryServed calls look with the state of id, or fails with errUnclaimed if that has no claim.
-func (c *Client) queryServed(ctx context.Context, id segment.Partition, want freshness, look func(*partition)) (*shard, error) {
+func (c *Client) queryServed(ctx context.Context, id segment.Partition, since Moment, look func(*partition)) (*shard, error) {
 	if c.opts.Bucket == nil {
-		return c.queryShard(ctx, id, want, allowUncheckedTail, look) // With no bucket there are no end objects.
+		return c.queryShard(ctx, id, since, allowUncheckedTail, look) // With no bucket there are no end objects.
 	}
-	s, err := c.queryShard(ctx, id, want, requireTailCheck, look)
+	s, err := c.queryShard(ctx, id, since, requireTailCheck, look)
 	if !errors.Is(err, errTailUnchecked) {
 		return s, err
 	}
 	// A store that lacks segments may still show that the metadata is whole, so its refusal counts only if it has not.
 	storeErr := c.awaitTailCheck(ctx, s)
-	s, err = c.queryShard(ctx, id, want, requireTailCheck, look)
+	s, err = c.queryShard(ctx, id, since, requireTailCheck, look)
 	if errors.Is(err, errTailUnchecked) && storeErr != nil {
 		return s, storeErr
 	}
@@ -79,7 +71,7 @@ func (c *Client) queryServed(ctx context.Context, id segment.Partition, want fre
 
 // queryShard is queryServed, but it never waits for the store. Before it fails, it brings the shard up to date.
 func (c *Client) queryShard(
-	ctx context.Context, id segment.Partition, want freshness, rule tailRule, look func(*partition),
+	ctx context.Context, id segment.Partition, since Moment, rule tailRule, look func(*partition),
 ) (*shard, error) {
 	ours, err := c.shardOf(ctx, id)
 	if err != nil {
@@ -89,17 +81,19 @@ func (c *Client) queryShard(
 		err := ours.viewServed(id, rule, look)
 		followed := c.followedShardOf(id)
 		if errors.Is(err, errUnclaimed) && followed != nil {
-			return queryPredecessor(ctx, followed, id, want, look)
+			return queryPredecessor(ctx, followed, id, since, look)
 		}
 		return ours, err
 	}
-	if want == recent {
+	syncedSince := since
+	if since == recent {
 		s, err := try()
 		if err == nil {
 			return s, nil
 		}
+		syncedSince = Now()
 	}
-	if err := ours.syncUnlessSilent(ctx); err != nil {
+	if err := ours.syncUnlessSilent(ctx, syncedSince); err != nil {
 		return nil, err
 	}
 	return try()
@@ -121,9 +115,9 @@ func (s *shard) viewServed(id segment.Partition, rule tailRule, look func(*parti
 }
 
 // queryPredecessor needs no claim. A partition that the predecessor does not know is empty.
-func queryPredecessor(ctx context.Context, s *shard, id segment.Partition, want freshness, look func(*partition)) (*shard, error) {
-	if want == upToDate {
-		if err := s.sync(ctx); err != nil {
+func queryPredecessor(ctx context.Context, s *shard, id segment.Partition, since Moment, look func(*partition)) (*shard, error) {
+	if since != recent {
+		if err := s.syncSince(ctx, since); err != nil {
 			return nil, err
 		}
 	}

@@ -38,7 +38,7 @@ func (m *Manager) overlookedFirstSegment(ctx context.Context, id segment.Partiti
 		if err != nil {
 			return overlooked, err
 		}
-		_, err = m.query(ctx, id, upToDate, func(p *partition) {
+		_, err = m.query(ctx, id, Now(), func(p *partition) {
 			if p.entries[first] == nil && p.startsWithItsClaim() {
 				overlooked = first
 			}

@@ -111,7 +111,7 @@ func (x *expiry) remove(e *entry) (explained bool) {
 // Retained returns the finished segments of id that end within offsets, and whose deletes r would not explain.
 func (c *Client) Retained(ctx context.Context, id segment.Partition, offsets segment.Range, r Retention) ([]segment.Metadata, error) {
 	var retained []segment.Metadata
-	_, err := c.queryServed(ctx, id, upToDate, func(p *partition) {
+	_, err := c.queryServed(ctx, id, Now(), func(p *partition) {
 		listed := p.listed[AllEpochs]
 		if listed == nil {
 			return

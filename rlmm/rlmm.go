@@ -3,7 +3,8 @@
 //
 // A broker believes an empty answer: it raises the log start, and deletes all
 // below. So unsure is an error, never an empty answer. An answer that says
-// "nothing" comes from a view that was brought up to date during the call, and
+// "nothing" comes from a view that was brought up to date after the question was
+// asked, unless nobody else can have written: see [Manager.ListRecent]. And
 // a partition is served only once its part of the bucket has been found to hold
 // nothing that the topic does not know.
 //

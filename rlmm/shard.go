@@ -33,10 +33,16 @@ type shard struct {
 	maxAge time.Duration
 	onLoss func(error)
 
+	// syncing is held during a sync, and guards lastFailure.
+	syncing     *semaphore.Weighted
+	lastFailure syncFailure
+	// synced is the Moment at which the last sync that succeeded began.
+	synced atomic.Uint64
+
 	// reading is held while the topic is read, and guards the next three.
 	reading *semaphore.Weighted
 	cursor  Cursor
-	// lastRead is when the last read that succeeded began, or else when loading did.
+	// lastRead is when the last read that succeeded began, or else when loading did. It is written under mu too.
 	lastRead time.Time
 	// mustWithdrawClaims says that records were lost, and that the claims are not yet withdrawn.
 	mustWithdrawClaims bool
@@ -116,29 +122,6 @@ func (s *shard) partitionOrEmpty(id segment.Partition) *partition {
 		return p
 	}
 	return &partition{id: id}
-}
-
-// sync reads all that was acknowledged before the call.
-func (s *shard) sync(ctx context.Context) error {
-	end, err := s.log.End(ctx, s.number)
-	if err != nil {
-		return err
-	}
-	return s.catchUp(ctx, end)
-}
-
-// syncUnlessSilent is sync, but once the shard has let a caller wait in vain, it fails
-// at once. The next read that succeeds, usually one in the background, ends that.
-func (s *shard) syncUnlessSilent(ctx context.Context) error {
-	if silence := s.silence.Load(); silence != nil {
-		return *silence
-	}
-	began := time.Now()
-	err := s.sync(ctx)
-	if err != nil && time.Since(began) >= pollInterval {
-		s.silence.Store(&err)
-	}
-	return err
 }
 
 // write stores events together, and reads them back.
