@@ -80,7 +80,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 		clusterID:   c.ClusterID,
 		manager:     cluster.NewManager(broker.ID, broker.Mode, opened, s.health.Report),
 		broker:      broker,
-		undone:      undoneGuard{admin: cluster.Admin},
+		undone:      undoneGuard{leaders: tiering.NewLeaders(broker)},
 		lookups:     lookups{byID: map[segment.ID]*lookup{}},
 		unexplained: unexplainedLog{log: s.log, warned: map[segment.Partition]time.Time{}},
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
-	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/tiering"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -26,7 +26,7 @@ const validSizeTTL = time.Second
 // start again, and when it serves it, it reads on to the fetch's size limit,
 // into records that are no longer in the log. So the daemon ends the stream there.
 type undoneGuard struct {
-	admin admin.Client
+	leaders *tiering.Leaders
 
 	mu sync.Mutex
 	// sizes are the answers since the time in since. The map is replaced as a whole once that is validSizeTTL ago.
@@ -72,7 +72,7 @@ func (g *undoneGuard) firstUndone(ctx context.Context, m segment.Metadata) (int6
 		if e.Start >= end {
 			continue // This epoch has no records, so another replica need not know it.
 		}
-		leadersEpoch, leadersEnd, err := g.admin.EndOfEpoch(ctx, m.ID.Partition, e.Epoch)
+		leadersEpoch, leadersEnd, err := g.leaders.EndOfEpoch(ctx, m.ID.Partition, e.Epoch)
 		switch {
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			return 0, fmt.Errorf("%w; allow tierd's principal to describe the topic", err)

@@ -93,6 +93,14 @@ func (a adminClient) Topic(ctx context.Context, broker int32, p segment.Partitio
 	return described, err
 }
 
+func (a adminClient) Topics(ctx context.Context, partitions ...segment.Partition) (answers []admin.TopicAnswer) {
+	for _, p := range partitions {
+		topic, err := a.Topic(ctx, admin.AnyBroker, p)
+		answers = append(answers, admin.TopicAnswer{Topic: topic, Err: err})
+	}
+	return answers
+}
+
 func settingsOf(name string, own, defaults map[string]string) admin.Settings {
 	s := kadm.ResourceConfig{Name: name}
 	for key, value := range own {
@@ -157,9 +165,12 @@ func (a adminClient) Offsets(ctx context.Context, q admin.Query, partitions ...s
 	return answers
 }
 
-func (a adminClient) EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error) {
-	err = a.ask(ctx, "OffsetForLeaderEpoch", admin.AnyBroker, func(c *cluster) error {
-		l, err := c.leaderOf(admin.AnyBroker, p)
+func (a adminClient) EndOfEpoch(ctx context.Context, leader admin.Leader, p segment.Partition, epoch int32) (last int32, end int64, err error) {
+	err = a.ask(ctx, "OffsetForLeaderEpoch", leader.Broker, func(c *cluster) error {
+		if current, err := c.leaderOf(admin.AnyBroker, p); err == nil && current.p.epoch != leader.Epoch {
+			return kerr.FencedLeaderEpoch
+		}
+		l, err := c.leaderOf(leader.Broker, p)
 		if err == nil {
 			last, end = l.endOfEpoch(epoch)
 		}

@@ -10,16 +10,17 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// A Cluster is the brokers, as the gateway's own principal sees them. No answer is cached.
+// A Cluster is the brokers, as the gateway's own principal sees them. No answer is cached. A method that
+// is asked about many answers for each of them, and makes no more requests than for one.
 type Cluster interface {
-	// Resolve completes p, which has either its topic's name or its id, and returns its leader's epoch.
-	Resolve(ctx context.Context, p segment.Partition) (segment.Partition, int32, error)
+	// Resolve completes partitions, which all have only their topics' names, or all only their ids.
+	Resolve(ctx context.Context, keys ...segment.Partition) map[segment.Partition]Resolved
 	// Partitions returns all partitions of a topic.
 	Partitions(ctx context.Context, topic string) ([]segment.Partition, error)
-	// Policy reads a topic's settings.
-	Policy(ctx context.Context, topic string) (Policy, error)
-	// Bounds asks p's leader for the offsets on its disk.
-	Bounds(ctx context.Context, p segment.Partition) (Bounds, error)
+	// Policies reads the settings of topics.
+	Policies(ctx context.Context, topics ...string) map[string]TopicPolicy
+	// Bounds asks the leaders of partitions for the offsets on their disks.
+	Bounds(ctx context.Context, partitions ...segment.Partition) map[segment.Partition]PartitionBounds
 	// GreatestTimestamp returns the greatest timestamp on the disk of p's leader, or -1.
 	// Records that consumers may not read yet count too.
 	GreatestTimestamp(ctx context.Context, p segment.Partition) (int64, error)
@@ -35,6 +36,25 @@ type Bounds struct {
 	StartEpoch int32
 }
 
+// Resolved is a partition with its topic's name and id, and its leader's epoch, or why they are not known.
+type Resolved struct {
+	Partition   segment.Partition
+	LeaderEpoch int32
+	Err         error
+}
+
+// A TopicPolicy is the Policy of one topic, or why it is not known.
+type TopicPolicy struct {
+	Policy
+	Err error
+}
+
+// PartitionBounds are the Bounds of one partition, or why they are not known.
+type PartitionBounds struct {
+	Bounds
+	Err error
+}
+
 // A KafkaCluster is the [Cluster] of real brokers.
 type KafkaCluster struct{ admin admin.Client }
 
@@ -42,12 +62,17 @@ type KafkaCluster struct{ admin admin.Client }
 func NewCluster(client admin.Client) KafkaCluster { return KafkaCluster{client} }
 
 // Resolve implements [Cluster].
-func (c KafkaCluster) Resolve(ctx context.Context, p segment.Partition) (segment.Partition, int32, error) {
-	topic, err := c.admin.Topic(ctx, admin.AnyBroker, p)
-	if p.Index < 0 || int(p.Index) >= len(topic.Partitions) {
-		return p, 0, cmp.Or(err, error(kerr.UnknownTopicOrPartition))
+func (c KafkaCluster) Resolve(ctx context.Context, keys ...segment.Partition) map[segment.Partition]Resolved {
+	resolved := make(map[segment.Partition]Resolved, len(keys))
+	for i, topic := range c.admin.Topics(ctx, keys...) {
+		key := keys[i]
+		if key.Index < 0 || int(key.Index) >= len(topic.Partitions) {
+			resolved[key] = Resolved{Err: cmp.Or(topic.Err, error(kerr.UnknownTopicOrPartition))}
+			continue
+		}
+		resolved[key] = Resolved{Partition: topic.Partition(key.Index), LeaderEpoch: topic.Partitions[key.Index].LeaderEpoch}
 	}
-	return topic.Partition(p.Index), topic.Partitions[p.Index].LeaderEpoch, nil
+	return resolved
 }
 
 // Partitions implements [Cluster].
@@ -59,25 +84,34 @@ func (c KafkaCluster) Partitions(ctx context.Context, name string) (partitions [
 	return partitions, err
 }
 
-// Policy implements [Cluster].
-func (c KafkaCluster) Policy(ctx context.Context, topic string) (Policy, error) {
-	all, err := c.admin.TopicSettings(ctx, admin.AnyBroker, topic)
-	settings := all[topic]
-	tiered, _ := settings.Offloaded() // Package rlm logs why a topic cannot be.
-	return Policy{Tiered: tiered, Compacted: settings.Compacted()}, cmp.Or(err, settings.Err)
+// Policies implements [Cluster].
+func (c KafkaCluster) Policies(ctx context.Context, topics ...string) map[string]TopicPolicy {
+	all, err := c.admin.TopicSettings(ctx, admin.AnyBroker, topics...)
+	policies := make(map[string]TopicPolicy, len(topics))
+	for _, topic := range topics {
+		settings := all[topic]
+		tiered, _ := settings.Offloaded() // Package rlm logs why a topic cannot be.
+		policies[topic] = TopicPolicy{Policy: Policy{Tiered: tiered, Compacted: settings.Compacted()}, Err: cmp.Or(err, settings.Err)}
+	}
+	return policies
 }
 
 // Bounds implements [Cluster]. It asks in rising order, so that the answers fit together.
-func (c KafkaCluster) Bounds(ctx context.Context, p segment.Partition) (Bounds, error) {
-	var answers []admin.Offset
-	for _, place := range []admin.Place{admin.LogStart, admin.LastStable, admin.LogEnd} {
-		answer := c.admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: place}, p)[0]
-		if answer.Err != nil {
-			return Bounds{}, answer.Err
-		}
-		answers = append(answers, answer)
+func (c KafkaCluster) Bounds(ctx context.Context, partitions ...segment.Partition) map[segment.Partition]PartitionBounds {
+	ask := func(place admin.Place) []admin.Offset {
+		return c.admin.Offsets(ctx, admin.Query{Broker: admin.AnyBroker, Place: place}, partitions...)
 	}
-	return Bounds{Start: answers[0].Offset, StartEpoch: answers[0].Epoch, Stable: answers[1].Offset, End: answers[2].Offset}, nil
+	starts := ask(admin.LogStart)
+	stables := ask(admin.LastStable)
+	ends := ask(admin.LogEnd)
+	bounds := make(map[segment.Partition]PartitionBounds, len(partitions))
+	for i, p := range partitions {
+		bounds[p] = PartitionBounds{
+			Bounds: Bounds{Start: starts[i].Offset, StartEpoch: starts[i].Epoch, Stable: stables[i].Offset, End: ends[i].Offset},
+			Err:    cmp.Or(starts[i].Err, stables[i].Err, ends[i].Err),
+		}
+	}
+	return bounds
 }
 
 // GreatestTimestamp implements [Cluster].

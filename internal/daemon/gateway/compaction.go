@@ -84,9 +84,9 @@ func (g *gateway) refuseCompaction(ctx context.Context, request kmsg.Request) {
 
 // mayCompact reports whether a topic is compacted already, or is not tiered and has no stored records.
 func (g *gateway) mayCompact(ctx context.Context, topic string) (bool, error) {
-	policy, err := g.Cluster.Policy(ctx, topic)
-	if err != nil || policy.Tiered || policy.Compacted {
-		return policy.Compacted, err
+	policy := g.Cluster.Policies(ctx, topic)[topic]
+	if policy.Err != nil || policy.Tiered || policy.Compacted {
+		return policy.Compacted, policy.Err
 	}
 	partitions, err := g.Cluster.Partitions(ctx, topic)
 	if err != nil {

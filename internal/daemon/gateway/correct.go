@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/retry"
+	"github.com/tierd/tierd/segment"
 )
 
 const parallelCorrections = 16
@@ -16,7 +17,16 @@ type correction struct {
 	key partitionKey
 	// errorCode points into the answer, and is set if the correction fails.
 	errorCode *int16
-	apply     func(context.Context, *logSnapshot) error
+	// brokerStart, if set, is the leader's log start with its epoch, and says that apply needs only the earliest offset.
+	brokerStart *segment.Epoch
+	apply       func(context.Context, *logSnapshot) error
+}
+
+func (c correction) snapshot(ctx context.Context, from *snapshotSource) (*logSnapshot, error) {
+	if c.brokerStart != nil {
+		return from.takeBefore(ctx, c.key, *c.brokerStart)
+	}
+	return from.take(ctx, c.key)
 }
 
 // correct applies each correction to a new snapshot, and leaves the answers of partitions that are not offloaded.
@@ -24,12 +34,17 @@ type correction struct {
 func (s *server) correct(ctx context.Context, corrections []correction) (changed bool) {
 	working, cancel := context.WithTimeout(ctx, s.ReadTimeout)
 	defer cancel()
+	keys := make([]partitionKey, len(corrections))
+	for i, c := range corrections {
+		keys[i] = c.key
+	}
+	snapshots := s.newSnapshotSource(working, keys)
 	var all errgroup.Group
 	var anyChanged atomic.Bool
 	all.SetLimit(parallelCorrections)
 	for _, c := range corrections {
 		all.Go(func() error {
-			log, err := s.takeSnapshot(working, c.key)
+			log, err := c.snapshot(working, snapshots)
 			if log != nil {
 				err = c.apply(working, log)
 			}

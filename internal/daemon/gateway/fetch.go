@@ -50,6 +50,7 @@ type partitionFetch struct {
 	// limit is the partition's share of the reply, in bytes. With atLeastOne, its first batch may be larger.
 	limit      int
 	atLeastOne bool
+	snapshots  *snapshotSource
 	// log is set once a snapshot has shown that the offset is to be read from the bucket.
 	log     *logSnapshot
 	outcome outcome
@@ -174,6 +175,7 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, all
 // readPartitions reads side by side. Once there is something to send, the other reads get only a moment, and
 // then stop is called, which cancels ctx. That is no failure: their downloads go on, for the next fetch.
 func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) {
+	s.assignSnapshotSources(ctx, all)
 	stopSoon := sync.OnceFunc(func() { time.AfterFunc(slowReadTimeout, stop) })
 	if slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
 		stopSoon()

@@ -11,12 +11,11 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -32,6 +31,7 @@ type Upstream struct {
 type Metadata interface {
 	Knows(ctx context.Context, p segment.Partition) (bool, error)
 	History(ctx context.Context, p segment.Partition) (*segment.History, error)
+	HistorySince(ctx context.Context, p segment.Partition, since rlmm.Moment) (*segment.History, error)
 	FirstOffset(p segment.Partition) (offset int64, known bool)
 	SetLogStart(ctx context.Context, p segment.Partition, leaderEpoch int32, offset int64) error
 }
@@ -44,7 +44,8 @@ type gateway struct {
 }
 
 func newGateway(u Upstream, o Options) *gateway {
-	s := newServer(o, u, kerr.OffsetOutOfRange)
+	logsOf := func(ctx context.Context, keys []partitionKey) Logs { return u.survey(ctx, keys) }
+	s := newServer(o, logsOf, kerr.OffsetOutOfRange)
 	s.greatestLocalTimestamp = u.Cluster.GreatestTimestamp
 	return &gateway{server: s, Upstream: u}
 }
@@ -53,37 +54,4 @@ func newGateway(u Upstream, o Options) *gateway {
 func Serve(ctx context.Context, l net.Listener, u Upstream, o Options) error {
 	g := newGateway(u, o)
 	return g.accept(ctx, l, func(ctx context.Context, client net.Conn) { g.serve(ctx, client, u.Dial) })
-}
-
-// Log implements [Logs].
-func (u Upstream) Log(ctx context.Context, p segment.Partition) (*Log, error) {
-	if strings.HasPrefix(p.Topic, "__") { // Internal topics are never offloaded.
-		return nil, nil
-	}
-	p, leaderEpoch, err := u.Cluster.Resolve(ctx, p)
-	if err != nil {
-		return nil, fmt.Errorf("look up a topic: %w", err)
-	}
-	known, err := u.Metadata.Knows(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	// The topic's settings count too, as the metadata may be seconds old, or lost.
-	policy, err := u.Cluster.Policy(ctx, p.Topic)
-	if err != nil {
-		return nil, err
-	}
-	if !known && !policy.Tiered {
-		return nil, nil
-	}
-	// The broker is asked first: whatever a trim had taken from it by then was recorded before.
-	local, err := u.Cluster.Bounds(ctx, p)
-	if err != nil {
-		return nil, fmt.Errorf("ask the leader of %s for its offsets: %w", p, err)
-	}
-	history, err := u.Metadata.History(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	return &Log{Partition: p, LeaderEpoch: leaderEpoch, Compacted: policy.Compacted, Local: local, History: history}, nil
 }

@@ -46,14 +46,30 @@ type rig struct {
 	greatestLocal int64
 }
 
-func (r *rig) Resolve(_ context.Context, p segment.Partition) (segment.Partition, int32, error) {
-	return orders(p.Index), r.leaderEpoch, r.trouble
+// answerEach gives each key the answer that is made for it.
+func answerEach[K comparable, V any](keys []K, answer func(K) V) map[K]V {
+	answers := map[K]V{}
+	for _, key := range keys {
+		answers[key] = answer(key)
+	}
+	return answers
 }
+
+func (r *rig) Resolve(_ context.Context, keys ...segment.Partition) map[segment.Partition]Resolved {
+	return answerEach(keys, func(p segment.Partition) Resolved { return Resolved{orders(p.Index), r.leaderEpoch, r.trouble} })
+}
+
 func (r *rig) Partitions(context.Context, string) ([]segment.Partition, error) {
 	return []segment.Partition{orders(0), orders(3)}, nil
 }
-func (r *rig) Policy(context.Context, string) (Policy, error)            { return r.policy, r.trouble }
-func (r *rig) Bounds(context.Context, segment.Partition) (Bounds, error) { return r.bounds, nil }
+
+func (r *rig) Policies(_ context.Context, topics ...string) map[string]TopicPolicy {
+	return answerEach(topics, func(string) TopicPolicy { return TopicPolicy{r.policy, r.trouble} })
+}
+
+func (r *rig) Bounds(_ context.Context, partitions ...segment.Partition) map[segment.Partition]PartitionBounds {
+	return answerEach(partitions, func(segment.Partition) PartitionBounds { return PartitionBounds{Bounds: r.bounds} })
+}
 
 func (r *rig) GreatestTimestamp(context.Context, segment.Partition) (int64, error) {
 	return r.greatestLocal, nil

@@ -44,7 +44,7 @@ func (g *gateway) topicID(ctx context.Context, p segment.Partition) segment.UUID
 	if known || ctx.Err() != nil {
 		return id
 	}
-	resolved, _, _ := g.Cluster.Resolve(ctx, p) // A failure leaves the zero id.
+	resolved := g.Cluster.Resolve(ctx, p)[p].Partition // A failure leaves the zero id.
 	g.topicIDs.put(p.Topic, resolved.TopicID)
 	return resolved.TopicID
 }

@@ -18,6 +18,13 @@ const (
 	earliestPending = -6
 )
 
+const (
+	// firstWithLeaderEpoch is the first version of ListOffsets whose answers have a leader epoch.
+	firstWithLeaderEpoch = 4
+	// consumerReplicaID is the replica id of a client, which only a leader answers.
+	consumerReplicaID = -1
+)
+
 // correctOffsets makes the answers to a ListOffsets those of the whole log.
 func (s *server) correctOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) (changed bool) {
 	asked := map[partitionKey]int64{}
@@ -26,6 +33,7 @@ func (s *server) correctOffsets(ctx context.Context, req *kmsg.ListOffsetsReques
 			asked[partitionKey{Topic: t.Topic, Index: p.Partition}] = p.Timestamp
 		}
 	}
+	leaderTellsEpoch := req.Version >= firstWithLeaderEpoch && req.ReplicaID == consumerReplicaID
 	var corrections []correction
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
@@ -40,7 +48,11 @@ func (s *server) correctOffsets(ctx context.Context, req *kmsg.ListOffsetsReques
 			apply := func(ctx context.Context, log *logSnapshot) error {
 				return s.correctOffset(ctx, log, which, req.IsolationLevel, answer)
 			}
-			corrections = append(corrections, correction{key: key, errorCode: &answer.ErrorCode, apply: apply})
+			c := correction{key: key, errorCode: &answer.ErrorCode, apply: apply}
+			if which == earliest && leaderTellsEpoch {
+				c.brokerStart = &segment.Epoch{Epoch: answer.LeaderEpoch, Start: answer.Offset}
+			}
+			corrections = append(corrections, c)
 		}
 	}
 	return s.correct(ctx, corrections)

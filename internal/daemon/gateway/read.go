@@ -80,20 +80,6 @@ func (s *server) locate(ctx context.Context, f *partitionFetch) error {
 	return nil
 }
 
-// snapshotFor reuses a recent snapshot only if that has a segment for f: no error or skip may rest on an old one.
-// It returns nil if the partition is surely not offloaded.
-func (s *server) snapshotFor(ctx context.Context, f *partitionFetch) (*logSnapshot, error) {
-	maxAge := recordsMaxAge
-	if f.hasNoShare() {
-		maxAge = offsetsMaxAge
-	}
-	recent := s.recentSnapshot(f.key, maxAge)
-	if recent != nil && recent.hasSegmentAt(f.request.FetchOffset) {
-		return recent, nil
-	}
-	return s.takeSnapshot(ctx, f.key)
-}
-
 // readSpan sets the outcome of f, which is noneStored if span has no batch.
 func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, span segment.Span, buffer []byte) error {
 	result := noneStored

@@ -63,7 +63,8 @@ type Log struct {
 // A server accepts clients, and adds the stored records to a broker's answers.
 type server struct {
 	Options
-	logs Logs
+	// logsOf returns the Logs for some partitions of one request. It makes no request itself.
+	logsOf func(context.Context, []partitionKey) Logs
 	// notOnBroker is the broker's answer to a fetch that is to be served from the bucket.
 	notOnBroker *kerr.Error
 	// greatestLocalTimestamp returns the greatest timestamp on the broker's disk, or -1.
@@ -78,10 +79,10 @@ type server struct {
 	lastEviction time.Time
 }
 
-func newServer(o Options, logs Logs, notOnBroker *kerr.Error) *server {
+func newServer(o Options, logsOf func(context.Context, []partitionKey) Logs, notOnBroker *kerr.Error) *server {
 	return &server{
 		Options:     o,
-		logs:        logs,
+		logsOf:      logsOf,
 		notOnBroker: notOnBroker,
 		requests:    newBudget(requestMemory),
 		replies:     newBudget(replyMemory),

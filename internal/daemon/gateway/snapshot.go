@@ -28,6 +28,8 @@ type logSnapshot struct {
 	// spans cover the offsets from the earliest up to Local.Start.
 	spans []segment.Span
 	taken time.Time
+	// onlyStart says that it knows where the broker's log starts, and nothing after that. It is kept only for its spans.
+	onlyStart bool
 }
 
 // recentSnapshot returns the last snapshot of a partition, or nil if there is none that is younger than maxAge.
@@ -35,7 +37,7 @@ func (s *server) recentSnapshot(key partitionKey, maxAge time.Duration) *logSnap
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	log := s.snapshots[key]
-	if log == nil || time.Since(log.taken) >= maxAge {
+	if log == nil || log.onlyStart || time.Since(log.taken) >= maxAge {
 		return nil
 	}
 	return log
@@ -49,25 +51,99 @@ func (s *server) dropSnapshots(p segment.Partition) {
 	delete(s.snapshots, partitionKey{TopicID: p.TopicID, Index: p.Index})
 }
 
-// takeSnapshot returns a new snapshot, or nil if the partition is surely not offloaded.
-func (s *server) takeSnapshot(ctx context.Context, key partitionKey) (*logSnapshot, error) {
-	taken := time.Now()
-	current, err := s.logs.Log(ctx, key)
+// A snapshotSource takes new snapshots of some partitions of one request, and asks the brokers once for all of them.
+type snapshotSource struct {
+	server *server
+	logs   Logs
+	// began is no later than any answer that the snapshots rest on.
+	began time.Time
+}
+
+// newSnapshotSource makes no request until a snapshot is taken. It must be called after the broker has replied.
+func (s *server) newSnapshotSource(ctx context.Context, keys []partitionKey) *snapshotSource {
+	return &snapshotSource{server: s, logs: s.logsOf(ctx, keys), began: time.Now()}
+}
+
+// take returns a new snapshot, or nil if the partition is surely not offloaded.
+func (from *snapshotSource) take(ctx context.Context, key partitionKey) (*logSnapshot, error) {
+	current, err := from.logs.Log(ctx, key)
 	if current == nil || err != nil {
 		return nil, err
 	}
-	log := &logSnapshot{Log: *current, taken: taken}
+	return from.server.completeSnapshot(key, &logSnapshot{Log: *current, taken: from.began}), nil
+}
 
+// takeBefore is take for a caller that needs only the earliest offset, and has the broker's own answer to that.
+func (from *snapshotSource) takeBefore(ctx context.Context, key partitionKey, brokerStart segment.Epoch) (*logSnapshot, error) {
+	survey, hasBroker := from.logs.(*survey)
+	if !hasBroker {
+		return from.take(ctx, key)
+	}
+	current, err := survey.logBefore(ctx, key, brokerStart)
+	if current == nil || err != nil {
+		return nil, err
+	}
+	return from.server.completeSnapshot(key, &logSnapshot{Log: *current, taken: from.began, onlyStart: true}), nil
+}
+
+// assignSnapshotSources gives each partition that is read from the bucket its source. Those that have a recent snapshot
+// share one of their own, which asks nothing unless a snapshot grows too old while its partition waits to be read.
+func (s *server) assignSnapshotSources(ctx context.Context, all []*partitionFetch) {
+	var withRecent, without []*partitionFetch
+	for _, f := range all {
+		switch {
+		case !f.fromBucket:
+		case s.reusableSnapshot(f) != nil:
+			withRecent = append(withRecent, f)
+		default:
+			without = append(without, f)
+		}
+	}
+	for _, group := range [][]*partitionFetch{withRecent, without} {
+		keys := make([]partitionKey, len(group))
+		for i, f := range group {
+			keys[i] = f.key
+		}
+		source := s.newSnapshotSource(ctx, keys)
+		for _, f := range group {
+			f.snapshots = source
+		}
+	}
+}
+
+// snapshotFor returns nil if the partition is surely not offloaded.
+func (s *server) snapshotFor(ctx context.Context, f *partitionFetch) (*logSnapshot, error) {
+	if recent := s.reusableSnapshot(f); recent != nil {
+		return recent, nil
+	}
+	return f.snapshots.take(ctx, f.key)
+}
+
+// reusableSnapshot returns a recent snapshot only if that has a segment for f: no error or skip may rest on an old one.
+func (s *server) reusableSnapshot(f *partitionFetch) *logSnapshot {
+	maxAge := recordsMaxAge
+	if f.hasNoShare() {
+		maxAge = offsetsMaxAge
+	}
+	recent := s.recentSnapshot(f.key, maxAge)
+	if recent == nil || !recent.hasSegmentAt(f.request.FetchOffset) {
+		return nil
+	}
+	return recent
+}
+
+// completeSnapshot gives a new snapshot its spans, and keeps it.
+func (s *server) completeSnapshot(key partitionKey, log *logSnapshot) *logSnapshot {
 	s.mu.Lock()
 	previous := s.snapshots[key]
 	s.mu.Unlock()
-	if previous != nil && previous.hasSpansOf(current) {
+	if previous != nil && previous.hasSpansOf(&log.Log) {
 		log.spans = previous.spans
 	} else {
-		log.spans = current.storedSpans()
+		log.spans = log.storedSpans()
 	}
 	s.keepSnapshot(key, log)
-	return log, nil
+	return log
 }
 
 // keepSnapshot also drops the old snapshots of all partitions, from time to time.

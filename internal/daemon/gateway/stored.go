@@ -41,7 +41,7 @@ var ErrAskAgain = errors.New("there is no answer yet")
 
 // ServeStored answers clients from the bucket alone, until ctx ends. Each client gets a broker of its own. It closes l.
 func ServeStored(ctx context.Context, l net.Listener, logs Logs, newBroker func() EmptyBroker, o Options) error {
-	s := newServer(o, logs, InBucket)
+	s := newServer(o, func(context.Context, []partitionKey) Logs { return logs }, InBucket)
 	s.greatestLocalTimestamp = func(context.Context, segment.Partition) (int64, error) { return -1, nil }
 	return s.accept(ctx, l, func(ctx context.Context, client net.Conn) {
 		ctx, hangUp := context.WithCancel(ctx)

@@ -20,6 +20,9 @@ type Client interface {
 	Describe(ctx context.Context) (Cluster, error)
 	// Topic returns the topic of p as a broker knows it. It asks by the topic's name, or by its id if p has no name.
 	Topic(ctx context.Context, broker int32, p segment.Partition) (Topic, error)
+	// Topics is Topic for many, in one request to any broker. Either all of the partitions have a name, or none has.
+	// It returns an answer for each, in their order.
+	Topics(ctx context.Context, partitions ...segment.Partition) []TopicAnswer
 	// TopicSettings returns each topic's settings under its name. Settings that could not be read have their Err set.
 	TopicSettings(ctx context.Context, broker int32, topics ...string) (map[string]Settings, error)
 	// BrokerSettings returns a broker's settings, as that broker itself gives them.
@@ -28,7 +31,8 @@ type Client interface {
 	Offsets(ctx context.Context, q Query, partitions ...segment.Partition) []Offset
 	// EndOfEpoch returns the leader's last epoch that is not after epoch, and the
 	// offset after that epoch's last record. The offset is negative if the leader has not reached epoch.
-	EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error)
+	// A replica checks the leader epoch first, so only one that is in that epoch says that it does not lead.
+	EndOfEpoch(ctx context.Context, leader Leader, p segment.Partition, epoch int32) (last int32, end int64, err error)
 	// Committed returns the offsets of a topic that each group has committed, by partition.
 	Committed(ctx context.Context, topic string) (map[string]map[int32]int64, error)
 	// ShareGroups returns, for each partition that share groups read, the group that is furthest behind.
@@ -82,6 +86,15 @@ type Topic struct {
 func (t Topic) Partition(index int32) segment.Partition {
 	return segment.Partition{TopicID: t.ID, Topic: t.Name, Index: index}
 }
+
+// A TopicAnswer is a topic, or why it could not be described.
+type TopicAnswer struct {
+	Topic
+	Err error
+}
+
+// A Leader is a broker that is taken to lead a partition, and the leader epoch in which it does.
+type Leader struct{ Broker, Epoch int32 }
 
 // A ShareGroup says how far one share group has read a partition.
 type ShareGroup struct {

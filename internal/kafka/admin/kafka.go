@@ -63,19 +63,65 @@ func orEmpty(text *string) string {
 
 // Topic implements [Client].
 func (k Kafka) Topic(ctx context.Context, broker int32, p segment.Partition) (Topic, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{{TopicID: p.TopicID}}
+	answer := k.topicsAt(ctx, broker, []segment.Partition{p})[0]
+	return answer.Topic, answer.Err
+}
+
+// Topics implements [Client].
+func (k Kafka) Topics(ctx context.Context, partitions ...segment.Partition) []TopicAnswer {
+	if len(partitions) == 0 {
+		return nil
+	}
+	return k.topicsAt(ctx, AnyBroker, partitions)
+}
+
+// A topicKey is how a request names a topic: by its name, or else by its id.
+type topicKey struct {
+	name string
+	id   segment.UUID
+}
+
+func topicKeyOf(p segment.Partition) topicKey {
 	if p.Topic != "" {
-		req.Topics = []kmsg.MetadataRequestTopic{{Topic: &p.Topic}}
+		return topicKey{name: p.Topic}
+	}
+	return topicKey{id: p.TopicID}
+}
+
+func (k Kafka) topicsAt(ctx context.Context, broker int32, partitions []segment.Partition) []TopicAnswer {
+	req := kmsg.NewPtrMetadataRequest()
+	asked := map[topicKey]bool{}
+	for _, p := range partitions {
+		key := topicKeyOf(p)
+		if asked[key] {
+			continue
+		}
+		asked[key] = true
+		topic := kmsg.MetadataRequestTopic{TopicID: key.id}
+		if key.name != "" {
+			topic.Topic = &key.name
+		}
+		req.Topics = append(req.Topics, topic)
 	}
 	resp, err := req.RequestWith(ctx, k.at(broker))
 	if err != nil {
-		return Topic{}, err
+		return slices.Repeat([]TopicAnswer{{Err: err}}, len(partitions))
 	}
-	if len(resp.Topics) != 1 {
-		return Topic{}, errMalformedReply
+	answered := map[topicKey]TopicAnswer{}
+	for _, t := range resp.Topics {
+		answer := TopicAnswer{Topic: topicOf(t), Err: kerr.ErrorForCode(t.ErrorCode)}
+		answered[topicKey{name: answer.Name}] = answer
+		answered[topicKey{id: answer.ID}] = answer
 	}
-	return topicOf(resp.Topics[0]), kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	answers := make([]TopicAnswer, len(partitions))
+	for i, p := range partitions {
+		answer, ok := answered[topicKeyOf(p)]
+		if !ok {
+			answer.Err = errMalformedReply
+		}
+		answers[i] = answer
+	}
+	return answers
 }
 
 // TopicSettings implements [Client].
@@ -180,11 +226,17 @@ func (k Kafka) Offsets(ctx context.Context, q Query, partitions ...segment.Parti
 }
 
 // EndOfEpoch implements [Client].
-func (k Kafka) EndOfEpoch(ctx context.Context, p segment.Partition, epoch int32) (last int32, end int64, err error) {
-	answers, err := k.admin.OffsetForLeaderEpoch(ctx, kadm.OffsetForLeaderEpochRequest{p.Topic: {p.Index: epoch}})
-	answer, ok := answers[p.Topic][p.Index]
-	if !ok {
-		return 0, 0, cmp.Or(err, errMalformedReply)
+func (k Kafka) EndOfEpoch(ctx context.Context, leader Leader, p segment.Partition, epoch int32) (last int32, end int64, err error) {
+	asked := kmsg.OffsetForLeaderEpochRequestTopicPartition{Partition: p.Index, CurrentLeaderEpoch: leader.Epoch, LeaderEpoch: epoch}
+	req := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	req.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: p.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{asked}}}
+	resp, err := req.RequestWith(ctx, k.at(leader.Broker))
+	if err != nil {
+		return 0, 0, err
 	}
-	return answer.LeaderEpoch, answer.EndOffset, cmp.Or(answer.Err, err)
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return 0, 0, errMalformedReply
+	}
+	answer := resp.Topics[0].Partitions[0]
+	return answer.LeaderEpoch, answer.EndOffset, kerr.ErrorForCode(answer.ErrorCode)
 }
