@@ -33,6 +33,12 @@ type Segment struct {
 // Its content and its id depend only on those.
 func NewSegment(t testing.TB, start, end int64) Segment {
 	t.Helper()
+	return SegmentOfBatches(t, start, end, BatchSize)
+}
+
+// SegmentOfBatches is [NewSegment] with batches of another size.
+func SegmentOfBatches(t testing.TB, start, end int64, batchSize int) Segment {
+	t.Helper()
 	be := binary.BigEndian
 	s := Segment{Metadata: segment.Metadata{
 		ID:          segment.ID{Partition: Partition, UUID: segment.UUID(be.AppendUint64(be.AppendUint64(nil, uint64(start)), uint64(end)))},
@@ -42,8 +48,8 @@ func NewSegment(t testing.TB, start, end int64) Segment {
 	var offsets []byte
 	for offset := start; offset <= end; offset++ {
 		batch := kmsg.RecordBatch{
-			FirstOffset: offset, Length: BatchSize - 12, Magic: 2, FirstTimestamp: 1000 + offset, MaxTimestamp: 1000 + offset,
-			NumRecords: 1, Records: Noise(byte(offset), BatchSize-segment.BatchHeaderSize),
+			FirstOffset: offset, Length: int32(batchSize - 12), Magic: 2, FirstTimestamp: 1000 + offset, MaxTimestamp: 1000 + offset,
+			NumRecords: 1, Records: Noise(byte(offset), batchSize-segment.BatchHeaderSize),
 		}
 		data := batch.AppendTo(nil)
 		be.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))

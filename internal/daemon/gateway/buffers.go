@@ -6,17 +6,11 @@ import (
 )
 
 // pools hold the free buffers by their size class. One of class c has room for 1<<c bytes, plus frameSlack.
+// Allocating them anew would cost more than a reply's copies do.
 var pools [32]sync.Pool
 
 // frameSlack is the room for a frame's other fields, so that a power of two of records needs no buffer of twice that.
 const frameSlack = 4096
-
-// buffers are those that one reply has taken from the pools. Allocating them anew would cost more than the reply's copies do.
-type buffers struct {
-	taken []*[]byte
-	// takenBytes is the sum of the sizes that were asked for.
-	takenBytes int
-}
 
 // sizeClass returns the smallest class whose buffers have room for n bytes.
 func sizeClass(n int) int {
@@ -24,26 +18,16 @@ func sizeClass(n int) int {
 	return bits.Len(uint(needed - 1))
 }
 
-// take returns an empty buffer with room for n bytes.
-func (b *buffers) take(n int) []byte {
-	if n == 0 {
-		return nil
-	}
-	class := sizeClass(n)
-	buf, ok := pools[class].Get().(*[]byte)
+// bufferSize returns the memory of a buffer with room for n bytes.
+func bufferSize(n int) int64 { return 1<<sizeClass(n) + frameSlack }
+
+// takeBuffer returns an empty buffer with room for n bytes.
+func takeBuffer(n int) *[]byte {
+	buffer, ok := pools[sizeClass(n)].Get().(*[]byte)
 	if !ok {
-		buf = new(make([]byte, 0, (1<<class)+frameSlack))
+		buffer = new(make([]byte, 0, bufferSize(n)))
 	}
-	b.taken = append(b.taken, buf)
-	b.takenBytes += n
-	return *buf
+	return buffer
 }
 
-// takeForFrame returns an empty buffer for the reply's frame, which is made of what the other buffers hold.
-func (b *buffers) takeForFrame() []byte { return b.take(b.takenBytes) }
-
-func (b *buffers) returnToPools() {
-	for _, buf := range b.taken {
-		pools[sizeClass(cap(*buf))].Put(buf)
-	}
-}
+func returnBuffer(buffer *[]byte) { pools[sizeClass(cap(*buffer))].Put(buffer) }

@@ -21,22 +21,9 @@ const (
 	slowReadTimeout = 200 * time.Millisecond
 	// errorPause keeps a client from spinning: some retry a storage error at once.
 	errorPause = 500 * time.Millisecond
-	// sessionless is the session epoch of a fetch that opens no session.
-	sessionless = -1
 	// firstWithStorageError is the first version of Fetch whose clients know KAFKA_STORAGE_ERROR.
 	firstWithStorageError = 6
 )
-
-// prepareFetch turns fetch sessions off. An incremental request omits the
-// partitions that have not moved, and we could not fill in their errors.
-func prepareFetch(req *kmsg.FetchRequest) {
-	req.SessionID = 0
-	// A request from an older session keeps its epoch. It thus stays incremental, and the broker refuses it.
-	if req.SessionEpoch <= 0 {
-		req.SessionEpoch = sessionless
-	}
-	req.MaxBytes = min(req.MaxBytes, maxFetchBytes)
-}
 
 // A partitionFetch is one partition of a request, with its answer.
 type partitionFetch struct {
@@ -72,6 +59,11 @@ func (f *partitionFetch) hasRecords() bool { return len(f.answer.RecordBatches) 
 // isLive reports whether the broker serves the partition itself.
 func (f *partitionFetch) isLive() bool { return !f.fromBucket && f.answer.ErrorCode == 0 }
 
+// mayBeStored reports whether the partition's offset has not been found to be out of range.
+func (f *partitionFetch) mayBeStored() bool {
+	return f.fromBucket && f.answer.ErrorCode != kerr.OffsetOutOfRange.Code
+}
+
 // hasNoShare reports whether the reply has no room for any batch of the partition.
 func (f *partitionFetch) hasNoShare() bool { return f.limit == 0 && !f.atLeastOne }
 
@@ -89,26 +81,38 @@ func (f *partitionFetch) fail(code int16) {
 	f.answer.LogStartOffset = -1
 }
 
-// pairUp returns the partitions in the order of the reply, which is the one in which the broker has read them.
-func (s *server) pairUp(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) (all []*partitionFetch) {
-	asked := map[partitionKey]kmsg.FetchRequestTopicPartition{}
-	for _, t := range req.Topics {
-		for _, p := range t.Partitions {
-			asked[partitionKey{TopicID: t.TopicID, Topic: t.Topic, Index: p.Partition}] = p
+// pairUp returns the partitions of a reply in the order in which they share its limit. Outside a session, that
+// is the one in which the broker has read them.
+func (s *server) pairUp(req *kmsg.FetchRequest, resp *kmsg.FetchResponse, session *fetchSession) (all []*partitionFetch, err error) {
+	var asked map[partitionKey]*sessionPartition
+	if session != nil {
+		asked = session.partitions
+	} else {
+		asked = map[partitionKey]*sessionPartition{}
+		for key, request := range partitionsIn(req) {
+			asked[key] = &sessionPartition{request: request}
 		}
 	}
 	for key, answer := range answersIn(resp) {
+		if asked[key] == nil {
+			return nil, errOutOfStep
+		}
 		fromBucket := answer.ErrorCode == s.notOnBroker.Code
-		all = append(all, &partitionFetch{key: key, request: asked[key], answer: answer, fromBucket: fromBucket})
+		all = append(all, &partitionFetch{key: key, request: asked[key].request, answer: answer, fromBucket: fromBucket})
 	}
-	return all
+	if session != nil {
+		session.sort(all)
+	}
+	return all, nil
 }
 
 // fillFetch turns the broker's reply into the one that it would have given with the whole log on its disk.
 func (s *server) fillFetch(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, x *exchange) (changed bool, err error) {
 	if s.needsBucket(resp) {
 		changed = true
-		err = s.fillFromBucket(ctx, req, s.pairUp(req, resp), x)
+		err = s.fillFromBucket(ctx, req, resp, x)
+	} else {
+		x.reader.setActive(false)
 	}
 	if req.Version >= firstWithStorageError {
 		return changed, err
@@ -131,6 +135,19 @@ func (s *server) needsBucket(resp *kmsg.FetchResponse) bool {
 	return false
 }
 
+// partitionsIn yields each partition that a request names, in order.
+func partitionsIn(req *kmsg.FetchRequest) iter.Seq2[partitionKey, kmsg.FetchRequestTopicPartition] {
+	return func(yield func(partitionKey, kmsg.FetchRequestTopicPartition) bool) {
+		for _, t := range req.Topics {
+			for _, p := range t.Partitions {
+				if !yield(partitionKey{TopicID: t.TopicID, Topic: t.Topic, Index: p.Partition}, p) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // answersIn yields each partition of a reply, in order.
 func answersIn(resp *kmsg.FetchResponse) iter.Seq2[partitionKey, *kmsg.FetchResponseTopicPartition] {
 	return func(yield func(partitionKey, *kmsg.FetchResponseTopicPartition) bool) {
@@ -147,26 +164,41 @@ func answersIn(resp *kmsg.FetchResponse) iter.Seq2[partitionKey, *kmsg.FetchResp
 }
 
 // fillFromBucket answers for the partitions whose offsets the broker does not have.
-func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) error {
-	recordBytes := shareLimit(req, all)
-	// The records are held twice: as they are read, and in the frame.
-	if err := x.reserveMore(2 * int64(recordBytes)); err != nil {
+func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, resp *kmsg.FetchResponse, x *exchange) error {
+	all, err := s.pairUp(req, resp, x.session)
+	if err != nil {
 		return err
 	}
 	reading, stopReading := context.WithTimeout(ctx, s.ReadTimeout)
 	defer stopReading()
-	// A live partition's next records must not wait for the store for longer than they would for a broker.
-	if slices.ContainsFunc(all, (*partitionFetch).isLive) {
+
+	// In a session, the broker leaves out the live partitions that have nothing new.
+	omitsSome := x.session != nil && len(all) < len(x.session.partitions)
+	hasLive := omitsSome || slices.ContainsFunc(all, (*partitionFetch).isLive)
+	if hasLive {
+		x.awaitTurn(reading, 0, slowReadTimeout)
+		// A live partition's next records must not wait for the store for longer than they would for a broker.
 		longestWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
 		timer := time.AfterFunc(max(longestWait, slowReadTimeout), stopReading)
 		defer timer.Stop()
+	} else {
+		x.awaitTurn(reading, 0, s.ReadTimeout/2)
 	}
 	s.readPartitions(reading, stopReading, req, all, x)
+	x.endReads()
 	if err := s.refetchFromBroker(req, all, x); err != nil {
 		return err
 	}
 	applyLimits(req, all)
-	if !slices.ContainsFunc(all, (*partitionFetch).makesProgress) {
+	x.shrink()
+	x.reader.setActive(slices.ContainsFunc(all, (*partitionFetch).mayBeStored))
+	if x.session != nil {
+		x.session.rotate(all)
+	}
+
+	// A client that has lacked memory cannot spin, as its next fetch waits for that.
+	isStuck := !x.wasRefused && !slices.ContainsFunc(all, (*partitionFetch).makesProgress)
+	if isStuck {
 		retry.Sleep(reading, errorPause)
 	}
 	return nil
@@ -174,14 +206,16 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, all
 
 // readPartitions reads side by side. Once there is something to send, the other reads get only a moment, and
 // then stop is called, which cancels ctx. That is no failure: their downloads go on, for the next fetch.
+// A partition for which there is no memory gets only its offsets, or its error.
 func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) {
+	hasMemory := shareMemory(req, all, x)
 	s.assignSnapshotSources(ctx, all)
 	stopSoon := sync.OnceFunc(func() { time.AfterFunc(slowReadTimeout, stop) })
 	if slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
 		stopSoon()
 	}
-	read := func(f *partitionFetch, buffer []byte) {
-		err := s.readPartition(ctx, req, f, buffer)
+	read := func(f *partitionFetch) {
+		err := s.readPartition(ctx, req, f, x)
 		if f.outcome == served {
 			stopSoon()
 		} else if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
@@ -197,9 +231,8 @@ func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, re
 		}
 		f.answer.ErrorCode = 0
 		f.answer.RecordBatches = []byte{}
-		buffer := x.take(f.limit)
 		reads.Go(func() error {
-			read(f, buffer)
+			read(f)
 			return nil
 		})
 	}
@@ -207,8 +240,8 @@ func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, re
 
 	// The partition that was to come first may have had nothing to send. Then the next may send a batch that is over its limit.
 	first := slices.IndexFunc(all, func(f *partitionFetch) bool { return f.outcome != unanswered || f.hasRecords() })
-	if first >= 0 && all[first].outcome == noRoom {
+	if hasMemory && first >= 0 && all[first].outcome == noRoom {
 		all[first].atLeastOne = true
-		read(all[first], nil)
+		read(all[first])
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -112,13 +111,7 @@ func TestUndoneRecordsAreNotServed(t *testing.T) {
 
 func TestASilentStoreKeepsNoLivePartitionWaiting(t *testing.T) {
 	inRig(t, func(r *rig) {
-		r.store.SetHook(func(ctx context.Context, call string, do func() error) error {
-			if strings.HasPrefix(call, "Get") {
-				<-ctx.Done()
-				return ctx.Err()
-			}
-			return do()
-		})
+		r.silenceStore()
 		for want, offsets := range map[time.Duration][]int64{700 * time.Millisecond: {0, 30}, r.ReadTimeout: {0}} {
 			req, began := fetchOf(1<<20, offsets...), time.Now()
 			req.MaxWaitMillis = 700

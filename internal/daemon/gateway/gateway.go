@@ -41,13 +41,15 @@ type gateway struct {
 	*server
 	Upstream
 	topicIDs topicIDCache
+	// sessions is for the copies of fetch sessions. Nobody waits for it.
+	sessions *budget
 }
 
 func newGateway(u Upstream, o Options) *gateway {
 	logsOf := func(ctx context.Context, keys []partitionKey) Logs { return u.survey(ctx, keys) }
 	s := newServer(o, logsOf, kerr.OffsetOutOfRange)
 	s.greatestLocalTimestamp = u.Cluster.GreatestTimestamp
-	return &gateway{server: s, Upstream: u}
+	return &gateway{server: s, Upstream: u, sessions: newBudget(sessionMemory)}
 }
 
 // Serve answers clients until ctx ends. It closes l.

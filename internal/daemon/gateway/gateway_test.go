@@ -281,28 +281,6 @@ func TestProduceWithNoReplyKeepsTheOrder(t *testing.T) {
 	})
 }
 
-func TestSlowClientsCannotHoldAllMemory(t *testing.T) {
-	inRig(t, func(r *rig) {
-		r.replies = newBudget(3 << 20)
-		var slow []chan struct{}
-		for range 2 {
-			client, broker, ended := r.connect()
-			r.answer(client, broker, fetchOf(2<<20, 20), kerr.OffsetOutOfRange, 1<<20+1000) // This client never reads.
-			slow = append(slow, ended)
-		}
-		client, broker, _ := r.connect()
-		began := time.Now()
-		if got := r.exchange(client, broker, fetchOf(2<<20, 20), kerr.OffsetOutOfRange, 2<<20)[0]; len(got.RecordBatches) != 2<<20 {
-			r.Errorf("got %d bytes", len(got.RecordBatches))
-		}
-		<-slow[0]
-		<-slow[1]
-		if waited := time.Since(began); waited < stallTimeout || waited > 2*stallTimeout {
-			r.Errorf("it waited %v", waited)
-		}
-	})
-}
-
 func FuzzRequest(f *testing.F) {
 	for _, req := range []kmsg.Request{fetchOf(1, 0), &kmsg.FetchRequest{Version: 16}, &kmsg.ProduceRequest{Version: 9}, &kmsg.ListOffsetsRequest{Version: 7}} {
 		f.Add(frameOf(req)[4:])

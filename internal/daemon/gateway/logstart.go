@@ -23,19 +23,26 @@ func (g *gateway) correctLogStarts(ctx context.Context, resp *kmsg.FetchResponse
 	ctx, cancel := context.WithTimeout(ctx, slowReadTimeout)
 	defer cancel()
 	for p, answer := range answersIn(resp) {
-		if answer.ErrorCode != 0 || answer.LogStartOffset <= 0 {
-			continue
-		}
-		if p.Topic != "" {
-			p.TopicID = g.topicID(ctx, p)
-		}
-		start, known := g.Metadata.FirstOffset(p)
-		if known && start < answer.LogStartOffset {
-			answer.LogStartOffset = start
+		if g.correctLogStart(ctx, p, answer) {
 			changed = true
 		}
 	}
 	return changed
+}
+
+func (g *gateway) correctLogStart(ctx context.Context, p partitionKey, answer *kmsg.FetchResponseTopicPartition) (changed bool) {
+	if answer.ErrorCode != 0 || answer.LogStartOffset <= 0 {
+		return false
+	}
+	if p.Topic != "" {
+		p.TopicID = g.topicID(ctx, p)
+	}
+	start, known := g.Metadata.FirstOffset(p)
+	if !known || start >= answer.LogStartOffset {
+		return false
+	}
+	answer.LogStartOffset = start
+	return true
 }
 
 // topicID returns the zero id if the id cannot be found out in time.

@@ -33,6 +33,9 @@ type proxyConnection struct {
 	pending chan pendingRequest
 	// fetchAnswered is closed once the last fetch has its reply. Until then the gateway may have to ask the broker again.
 	fetchAnswered chan struct{}
+	// These two belong to the direction of the replies from a fetch until its answer, and else to that of the requests.
+	session   fetchSession
+	oldReader oldReader
 }
 
 // A pendingRequest is one that the broker has yet to answer.
@@ -66,6 +69,8 @@ func (g *gateway) serve(ctx context.Context, client net.Conn, dial func(context.
 	context.AfterFunc(ctx, func() { _ = broker.Close() })
 
 	c := &proxyConnection{gateway: g, client: client, broker: broker, in: in, hangUp: hangUp, pending: make(chan pendingRequest, maxPending)}
+	c.session.budget = g.sessions
+	defer c.session.drop()
 	var directions sync.WaitGroup
 	directions.Go(func() { c.repeat(ctx, c.forwardRequest) })
 	directions.Go(func() { c.repeat(ctx, c.forwardReply) })
@@ -163,7 +168,7 @@ func (c *proxyConnection) forwardDecoded(ctx context.Context, h header, size int
 		return requestTooLarge(key, size, maxDecodedRequest)
 	}
 	// After a failure the connection ends, and that releases the memory.
-	release, err := c.reserveRequest(ctx, size, c.hangUp)
+	release, err := c.reserveRequest(ctx, key, size, &c.oldReader, c.hangUp)
 	if err != nil {
 		return err
 	}
@@ -183,7 +188,8 @@ func (c *proxyConnection) forwardDecoded(ctx context.Context, h header, size int
 	}
 	switch request := pending.request.(type) {
 	case *kmsg.FetchRequest:
-		prepareFetch(request)
+		request.MaxBytes = min(request.MaxBytes, maxFetchBytes)
+		c.session.follow(request)
 		frame = setFrameSize(request.AppendTo(pending.header))
 		answered := make(chan struct{})
 		c.fetchAnswered = answered

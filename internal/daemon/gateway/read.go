@@ -11,9 +11,9 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// readPartition answers for one partition from the bucket, and appends its records to buffer.
+// readPartition answers for one partition from the bucket.
 // As a broker does, it goes on past offsets that hold no records.
-func (s *server) readPartition(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, buffer []byte) error {
+func (s *server) readPartition(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, x *exchange) error {
 	if err := s.locate(ctx, f); err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (s *server) readPartition(ctx context.Context, req *kmsg.FetchRequest, f *p
 		if span.Segment == nil || span.Segment.IsFiller() {
 			continue
 		}
-		err := s.readSpan(ctx, req, f, span, buffer)
+		err := s.readSpan(ctx, req, f, span, x)
 		if err != nil || f.outcome != noneStored {
 			return err
 		}
@@ -81,21 +81,30 @@ func (s *server) locate(ctx context.Context, f *partitionFetch) error {
 }
 
 // readSpan sets the outcome of f, which is noneStored if span has no batch.
-func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, span segment.Span, buffer []byte) error {
+func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, span segment.Span, x *exchange) error {
 	result := noneStored
-	records := buffer
+	var records []byte
 	lastOffset := int64(-1)
 	_, err := s.Reader.Batches(ctx, *span.Segment, span.First, func(b segment.Batch, data []byte) bool {
 		if b.FirstOffset > span.Last {
 			return false
 		}
 		isFirst := result != served
-		fits := len(records)+len(data) <= f.limit || (isFirst && f.atLeastOne)
+		size := int(b.Size)
+		fits := len(records)+size <= f.limit || (isFirst && f.atLeastOne)
 		if !fits {
 			if isFirst {
 				result = noRoom
 			}
 			return false
+		}
+		isLarge := size > max(f.limit, commonBatch)
+		if isLarge && !x.useExtra(bufferSize(size)) {
+			result = unanswered
+			return false
+		}
+		if isFirst {
+			records = x.keep(takeBuffer(max(f.limit, size)))
 		}
 		result = served
 		records = append(records, data...)

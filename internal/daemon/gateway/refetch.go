@@ -13,6 +13,9 @@ func (s *server) refetchFromBroker(req *kmsg.FetchRequest, all []*partitionFetch
 	again := *req
 	again.MaxWaitMillis = 0
 	again.Topics = nil
+	again.SessionID = 0 // The client's session, with its epoch, stays as it is.
+	again.SessionEpoch = sessionless
+	again.ForgottenTopics = nil
 	again.Rack = "" // With a rack, the leader would name a follower, and send no records.
 	asked := map[partitionKey]*partitionFetch{}
 	for _, f := range all {
@@ -31,13 +34,15 @@ func (s *server) refetchFromBroker(req *kmsg.FetchRequest, all []*partitionFetch
 		return nil
 	}
 	resp, err := x.askAgain(&again)
+	if resp == nil || err != nil {
+		return err
+	}
+	seconds, err := s.pairUp(&again, resp, nil)
 	if err != nil {
 		return err
 	}
-	for _, second := range s.pairUp(&again, resp.(*kmsg.FetchResponse)) {
-		if f := asked[second.key]; f != nil {
-			f.continueWith(second, req.IsolationLevel)
-		}
+	for _, second := range seconds {
+		asked[second.key].continueWith(second, req.IsolationLevel)
 	}
 	return nil
 }

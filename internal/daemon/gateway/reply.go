@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"time"
 
@@ -54,41 +55,37 @@ func (c *proxyConnection) forwardReply(ctx context.Context) error {
 		return err
 	}
 
-	x := c.newExchange(ctx)
-	defer x.end()
-	if err := x.reserveMore(size); err != nil {
-		return err
+	if req, isFetch := pending.request.(*kmsg.FetchRequest); isFetch {
+		return c.forwardFetchReply(ctx, pending, req, head, size)
 	}
-	frame, err := c.readFrame(x, head, size)
+
+	// Any other reply is small, or about as large as its request, whose memory is reserved.
+	frame, err := c.readFrame(nil, head, size)
 	if err != nil {
 		return err
 	}
-	if pending.request != nil {
-		frame, err = c.correctReply(ctx, pending, x, frame)
-		if err != nil {
-			return err
-		}
+	pieces, err := c.correctReply(ctx, pending.request, frame)
+	if err != nil {
+		return err
 	}
-	return c.send(c.client, frame, c.hangUp)
+	return send(c.client, pieces)
 }
 
 // correctReply returns the frame that the client is to get. That is the broker's own if nothing needs to change.
-func (c *proxyConnection) correctReply(ctx context.Context, pending pendingRequest, x *exchange, frame []byte) ([]byte, error) {
-	if req, ok := pending.request.(*kmsg.ApiVersionsRequest); ok {
-		return correctVersions(req, frame)
+func (c *proxyConnection) correctReply(ctx context.Context, request kmsg.Request, frame []byte) (net.Buffers, error) {
+	switch req := request.(type) {
+	case nil:
+		return net.Buffers{frame}, nil
+	case *kmsg.ApiVersionsRequest:
+		corrected, err := correctVersions(req, frame)
+		return net.Buffers{corrected}, err
 	}
-	response, headerSize, err := decodeReply(pending.request, frame)
+	response, headerSize, err := decodeReply(request, frame)
 	if err != nil {
 		return nil, err
 	}
 	var changed bool
-	switch request := pending.request.(type) {
-	case *kmsg.FetchRequest:
-		x.askAgain = func(again *kmsg.FetchRequest) (kmsg.Response, error) { return c.askAgain(pending, x, again) }
-		resp := response.(*kmsg.FetchResponse)
-		startsChanged := c.correctLogStarts(ctx, resp)
-		changed, err = c.fillFetch(ctx, request, resp, x)
-		changed = changed || startsChanged
+	switch request := request.(type) {
 	case *kmsg.ListOffsetsRequest:
 		changed = c.correctOffsets(ctx, request, response.(*kmsg.ListOffsetsResponse))
 	case *kmsg.OffsetForLeaderEpochRequest:
@@ -98,12 +95,50 @@ func (c *proxyConnection) correctReply(ctx context.Context, pending pendingReque
 	case *kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest:
 		changed = explainRefusals(request, response)
 	}
-	if err != nil || !changed {
-		return frame, err
+	if !changed {
+		return net.Buffers{frame}, nil
 	}
-	corrected := append(x.takeForFrame(), frame[:headerSize]...)
-	corrected = response.AppendTo(corrected)
-	return setFrameSize(corrected), nil
+	return encodeReply(frame[:headerSize], response), nil
+}
+
+// forwardFetchReply fills in the reply if there is memory to hold it, and else streams it.
+func (c *proxyConnection) forwardFetchReply(ctx context.Context, pending pendingRequest, req *kmsg.FetchRequest, head replyHead, size int64) error {
+	x := c.newExchange(&c.oldReader)
+	defer x.end()
+	var buffer []byte
+	if size > smallReply {
+		length := int(sizeBytes + size)
+		needed := bufferSize(length)
+		x.awaitTurn(ctx, needed, slowReadTimeout)
+		if x.use(needed, needed) == 0 {
+			return c.streamFetch(ctx, req, head, size)
+		}
+		buffer = x.keep(takeBuffer(length))
+	}
+	frame, err := c.readFrame(buffer, head, size)
+	if err != nil {
+		return err
+	}
+	response, headerSize, err := decodeReply(req, frame)
+	if err != nil {
+		return err
+	}
+	resp := response.(*kmsg.FetchResponse)
+	c.session.confirm(resp.ErrorCode, resp.SessionID)
+	if c.session.id != 0 {
+		x.session = &c.session
+	}
+	x.askAgain = func(again *kmsg.FetchRequest) (*kmsg.FetchResponse, error) { return c.askAgain(pending, x, again) }
+
+	startsChanged := c.correctLogStarts(ctx, resp)
+	filled, err := c.fillFetch(ctx, req, resp, x)
+	if err != nil {
+		return err
+	}
+	if startsChanged || filled {
+		return x.send(c.client, encodeReply(frame[:headerSize], resp), c.hangUp)
+	}
+	return x.send(c.client, net.Buffers{frame}, c.hangUp)
 }
 
 func decodeReply(request kmsg.Request, frame []byte) (response kmsg.Response, headerSize int, err error) {
@@ -118,7 +153,7 @@ func decodeReply(request kmsg.Request, frame []byte) (response kmsg.Response, he
 }
 
 // askAgain sends the broker a second fetch under the header of the first. No other request is passed on meanwhile.
-func (c *proxyConnection) askAgain(first pendingRequest, x *exchange, req *kmsg.FetchRequest) (kmsg.Response, error) {
+func (c *proxyConnection) askAgain(first pendingRequest, x *exchange, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
 	_ = c.broker.SetReadDeadline(time.Now().Add(frameTimeout)) // It fails only if closed, and then so does the write.
 	second := req.AppendTo(slices.Clone(first.header))
 	if _, err := c.broker.Write(setFrameSize(second)); err != nil {
@@ -132,12 +167,17 @@ func (c *proxyConnection) askAgain(first pendingRequest, x *exchange, req *kmsg.
 	if err != nil {
 		return nil, err
 	}
-	frame, err := c.readFrame(x, head, size)
+	length := int(sizeBytes + size)
+	if !x.useExtra(bufferSize(length)) {
+		_, err := io.CopyN(io.Discard, c.broker, size-correlationBytes)
+		return nil, err
+	}
+	frame, err := c.readFrame(x.keep(takeBuffer(length)), head, size)
 	if err != nil {
 		return nil, err
 	}
 	response, _, err := decodeReply(req, frame)
-	return response, err
+	return response.(*kmsg.FetchResponse), err
 }
 
 // replySize checks that head begins the reply to p, and returns the size that it states.
@@ -153,10 +193,10 @@ func (p pendingRequest) replySize(head replyHead) (int64, error) {
 	return size, nil
 }
 
-// readFrame reads the rest of the broker's reply, and returns all of it.
-func (c *proxyConnection) readFrame(x *exchange, head replyHead, size int64) ([]byte, error) {
+// readFrame reads the rest of the broker's reply, and returns all of it. It uses buffer if that has the room.
+func (c *proxyConnection) readFrame(buffer []byte, head replyHead, size int64) ([]byte, error) {
 	length := int(sizeBytes + size)
-	frame := x.take(length)[:length]
+	frame := slices.Grow(buffer, length)[:length]
 	copy(frame, head[:])
 	_, err := io.ReadFull(c.broker, frame[len(head):])
 	return frame, err

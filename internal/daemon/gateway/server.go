@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
@@ -23,8 +24,13 @@ const (
 	// maxDecodedRequest bounds the requests whose replies the gateway corrects, as it holds them in memory.
 	maxDecodedRequest = 1 << 20
 	maxFetchBytes     = 16 << 20
-	replyMemory       = 192 << 20
-	requestMemory     = 64 << 20
+	recordMemory      = 96 << 20
+	// requestMemory is for the fetches of those who read old records, and once more for all other requests.
+	requestMemory = 32 << 20
+	sessionMemory = 32 << 20
+	// Up to these sizes, a request and a reply count as part of their connection, and draw on no budget.
+	smallRequest = 1 << 10
+	smallReply   = 16 << 10
 	// decodedSizeFactor is about how much larger a request is once it is decoded.
 	decodedSizeFactor = 4
 
@@ -70,8 +76,10 @@ type server struct {
 	// greatestLocalTimestamp returns the greatest timestamp on the broker's disk, or -1.
 	greatestLocalTimestamp func(context.Context, segment.Partition) (int64, error)
 
-	// There are two budgets, as a request keeps its memory until its reply has got some.
-	requests, replies *budget
+	// memory is for records, and for reading them. See [exchange].
+	memory *budget
+	// Requests have budgets of their own, as each keeps its memory while its reply waits for some.
+	requests, oldRequests *budget
 
 	mu        sync.Mutex
 	snapshots map[partitionKey]*logSnapshot
@@ -85,7 +93,8 @@ func newServer(o Options, logsOf func(context.Context, []partitionKey) Logs, not
 		logsOf:      logsOf,
 		notOnBroker: notOnBroker,
 		requests:    newBudget(requestMemory),
-		replies:     newBudget(replyMemory),
+		oldRequests: newBudget(requestMemory),
+		memory:      newBudget(recordMemory),
 		snapshots:   map[partitionKey]*logSnapshot{},
 	}
 }
@@ -137,9 +146,16 @@ func (s *server) reportRefusal(client net.Conn, err error) {
 
 // reserveRequest takes memory until release is called, or ctx ends. The client decides how long that is: by
 // sending slowly, or by a fetch that waits long. So hangUp is called if others wait for the memory.
-func (s *server) reserveRequest(ctx context.Context, size int, hangUp func()) (release func(), err error) {
-	free, err := s.requests.acquire(ctx, int64(size)*decodedSizeFactor)
-	endWait := s.requests.waitForClient(hangUp)
+func (s *server) reserveRequest(ctx context.Context, key kmsg.Key, size int, reader *oldReader, hangUp func()) (release func(), err error) {
+	if size <= smallRequest {
+		return func() {}, nil
+	}
+	requests := s.requests
+	if key == kmsg.Fetch && reader.active {
+		requests = s.oldRequests
+	}
+	free, err := requests.acquire(ctx, int64(size)*decodedSizeFactor)
+	endWait := requests.waitForClient(hangUp)
 	end := func() {
 		endWait()
 		free()
@@ -154,12 +170,10 @@ func (s *server) reserveRequest(ctx context.Context, size int, hangUp func()) (r
 	return release, err
 }
 
-// send writes a reply whose memory is reserved. It calls hangUp if the client is slow while others wait for memory.
-func (s *server) send(client net.Conn, frame []byte, hangUp func()) error {
+// send writes the pieces of one frame.
+func send(client net.Conn, pieces net.Buffers) error {
 	_ = client.SetWriteDeadline(time.Now().Add(frameTimeout)) // It fails only if closed, and then so does the write.
-	endWait := s.replies.waitForClient(hangUp)
-	defer endWait()
-	_, err := client.Write(frame)
+	_, err := pieces.WriteTo(client)
 	return err
 }
 

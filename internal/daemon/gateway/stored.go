@@ -60,6 +60,8 @@ type storedConnection struct {
 	client net.Conn
 	in     *bufio.Reader
 	hangUp func()
+
+	oldReader oldReader
 }
 
 // serve goes on reading while a request is answered, so that a hang-up cancels the work and frees its memory.
@@ -109,7 +111,7 @@ func (c *storedConnection) readRequest(ctx context.Context) (frame []byte, relea
 	// so that a client which announces a large one and stalls holds nobody up.
 	release = func() {}
 	if readsTheBucket(key) {
-		release, err = c.reserveRequest(ctx, size, c.hangUp)
+		release, err = c.reserveRequest(ctx, key, size, &c.oldReader, c.hangUp)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -183,7 +185,8 @@ func (c *storedConnection) decode(frame []byte) (request kmsg.Request, correlati
 // reply asks the empty broker, adds what the bucket has, and sends the result.
 func (c *storedConnection) reply(ctx context.Context, request kmsg.Request, correlation int32) error {
 	if req, isFetch := request.(*kmsg.FetchRequest); isFetch {
-		prepareFetch(req)
+		req.MaxBytes = min(req.MaxBytes, maxFetchBytes)
+		withoutSession(req)
 	}
 	response, err := c.broker.Answer(ctx, request)
 	if errors.Is(err, ErrAskAgain) {
@@ -193,9 +196,15 @@ func (c *storedConnection) reply(ctx context.Context, request kmsg.Request, corr
 		return fmt.Errorf("%w: %w", errRefused, err)
 	}
 
-	x := c.newExchange(ctx)
+	x := c.newExchange(&c.oldReader)
 	defer x.end()
-	x.askAgain = func(req *kmsg.FetchRequest) (kmsg.Response, error) { return c.broker.Answer(ctx, req) }
+	x.askAgain = func(req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+		second, err := c.broker.Answer(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		return second.(*kmsg.FetchResponse), nil
+	}
 	switch request := request.(type) {
 	case *kmsg.FetchRequest:
 		_, err = c.fillFetch(ctx, request, response.(*kmsg.FetchResponse), x)
@@ -206,19 +215,9 @@ func (c *storedConnection) reply(ctx context.Context, request kmsg.Request, corr
 		return err
 	}
 
-	frame := kbin.AppendInt32(x.takeForFrame(), 0) // The size is set once it is known.
-	frame = kbin.AppendInt32(frame, correlation)
+	header := kbin.AppendInt32(make([]byte, sizeBytes), correlation)
 	if hasTaggedReplyHeader(request) {
-		frame = append(frame, 0) // The header has no tags.
+		header = append(header, 0) // The header has no tags.
 	}
-	frame = setFrameSize(response.AppendTo(frame))
-	if !readsTheBucket(kmsg.Key(request.Key())) { // Metadata must not wait for memory behind slow readers.
-		_ = c.client.SetWriteDeadline(time.Now().Add(frameTimeout))
-		_, err := c.client.Write(frame)
-		return err
-	}
-	if err := x.reserveAtLeast(int64(len(frame))); err != nil {
-		return err
-	}
-	return c.send(c.client, frame, c.hangUp)
+	return x.send(c.client, encodeReply(header, response), c.hangUp)
 }
