@@ -9,7 +9,7 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-const parallelAborts = 8
+const parallelAborts = 32
 
 // Delete removes the objects of segments. The manifests go first, so that no manifest is ever left without
 // its log. It can be repeated, and succeeds when nothing is there. For a copy that may not have

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"sort"
@@ -182,28 +183,34 @@ func (b *Bucket) trimPages(ctx context.Context, p segment.Partition, pages []Ind
 
 // deleteIndexes removes the indexes of partitions, with one listing for each topic.
 func (b *Bucket) deleteIndexes(ctx context.Context, partitions []segment.Partition) error {
-	byFolder := map[string][]segment.Partition{}
+	folders := map[string]bool{}
 	for _, p := range partitions {
 		folder := topicPath(p) + "/"
 		if len(partitions) == 1 {
 			folder = partitionPath(p) + "/"
 		}
-		byFolder[folder] = append(byFolder[folder], p)
+		folders[folder] = true
 	}
-	var pages []IndexPage
-	for _, folder := range slices.Sorted(maps.Keys(byFolder)) {
-		found, err := b.listIndexPages(ctx, folder)
+	listed := map[segment.Partition][]IndexPage{}
+	for found, err := range b.listIndexFolders(ctx, slices.Sorted(maps.Keys(folders))) {
 		if errors.Is(err, ErrDenied) { // Credentials that are older than the index may not reach it, and then have written none.
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		for _, p := range byFolder[folder] {
-			pages = append(pages, found[p]...)
-		}
+		maps.Copy(listed, found)
+	}
+	var pages []IndexPage
+	for _, p := range partitions {
+		pages = append(pages, listed[p]...)
 	}
 	return b.deleteIndexPages(ctx, pages)
+}
+
+// listIndexFolders lists folders inside indexFolder side by side.
+func (b *Bucket) listIndexFolders(ctx context.Context, folders []string) iter.Seq2[map[segment.Partition][]IndexPage, error] {
+	return ordered.Map(ctx, ordered.Of(slices.Values(folders)), ParallelListings, b.listIndexPages)
 }
 
 // DeleteOrphanIndexes removes the indexes of the topics that have no folder of segments.
@@ -227,17 +234,20 @@ func (b *Bucket) DeleteOrphanIndexes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var orphans []string
 	for _, topic := range indexed {
-		if names[topic.TopicID] != "" {
-			continue
+		if names[topic.TopicID] == "" {
+			orphans = append(orphans, topicPath(topic)+"/")
 		}
-		found, err := b.listIndexPages(ctx, topicPath(topic)+"/")
+	}
+	var pages []IndexPage
+	for found, err := range b.listIndexFolders(ctx, orphans) {
 		if err != nil {
 			return err
 		}
-		if err := b.deleteIndexPages(ctx, slices.Concat(slices.Collect(maps.Values(found))...)); err != nil {
-			return err
+		for _, ofPartition := range found {
+			pages = append(pages, ofPartition...)
 		}
 	}
-	return nil
+	return b.deleteIndexPages(ctx, pages)
 }

@@ -4,31 +4,37 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/segment"
 )
+
+// ParallelListings is how many folders are listed side by side, in work on many topics or partitions. It is half
+// of the connections that a store keeps open, which leaves the other half for reading what the listings show.
+const ParallelListings = 64
 
 // Partitions returns the partitions that have a folder or a descriptor, sorted by topic name, topic id and
 // number. It looks at the topics with the given name, or at all if that is empty. A folder may be empty.
 func (b *Bucket) Partitions(ctx context.Context, topic string) ([]segment.Partition, error) {
 	// A listing by prefix also brings the topics whose names only begin with topic.
 	wanted := func(p segment.Partition) bool { return topic == "" || p.Topic == topic }
-	found := map[segment.Partition]bool{}
-	for topicFolder, err := range b.store.Folders(ctx, b.prefix+topic) {
-		if err != nil {
-			return nil, fmt.Errorf("list the topics: %w", err)
-		}
+	list := func(ctx context.Context, topicFolder string) ([]segment.Partition, error) {
 		if p, ok := parseTopic(b.folderName(topicFolder)); !ok || !wanted(p) {
-			continue
+			return nil, nil
 		}
-		for partitionFolder, err := range b.store.Folders(ctx, topicFolder) {
-			if err != nil {
-				return nil, fmt.Errorf("list %s: %w", b.shown(topicFolder), err)
-			}
-			if p, ok := parsePartition(b.folderName(partitionFolder)); ok && wanted(p) {
+		return b.partitionsIn(ctx, topicFolder)
+	}
+	found := map[segment.Partition]bool{}
+	for partitions, err := range ordered.Map(ctx, b.topicFolders(ctx, topic), ParallelListings, list) {
+		if err != nil {
+			return nil, err
+		}
+		for _, p := range partitions {
+			if wanted(p) {
 				found[p] = true
 			}
 		}
@@ -43,6 +49,34 @@ func (b *Bucket) Partitions(ctx context.Context, topic string) ([]segment.Partit
 		}
 	}
 	return slices.SortedFunc(maps.Keys(found), comparePartitions), nil
+}
+
+// topicFolders yields the folders whose names begin with topicPrefix, or ends with an error.
+func (b *Bucket) topicFolders(ctx context.Context, topicPrefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for folder, err := range b.store.Folders(ctx, b.prefix+topicPrefix) {
+			if err != nil {
+				yield("", fmt.Errorf("list the topics: %w", err))
+				return
+			}
+			if !yield(folder, nil) {
+				return
+			}
+		}
+	}
+}
+
+// partitionsIn returns the partitions that have a folder in that of a topic.
+func (b *Bucket) partitionsIn(ctx context.Context, topicFolder string) (partitions []segment.Partition, _ error) {
+	for folder, err := range b.store.Folders(ctx, topicFolder) {
+		if err != nil {
+			return nil, fmt.Errorf("list %s: %w", b.shown(topicFolder), err)
+		}
+		if p, ok := parsePartition(b.folderName(folder)); ok {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions, nil
 }
 
 // folderName returns a folder from a listing without the bucket's prefix and the final slash.

@@ -45,10 +45,8 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) ([]Topic, erro
 		last := &topics[len(topics)-1]
 		last.Partitions = append(last.Partitions, *p)
 	}
-	for _, t := range topics {
-		if err := t.markStrays(ctx, bucket); err != nil {
-			return nil, err
-		}
+	if err := markStrays(ctx, bucket, topics); err != nil {
+		return nil, err
 	}
 	return topics, nil
 }

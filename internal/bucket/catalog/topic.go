@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -72,14 +75,23 @@ func (t Topic) Deleted() time.Time {
 
 // LastWritten returns when the topic's newest segment was stored.
 func (t Topic) LastWritten(ctx context.Context, bucket *rsm.Bucket) (last time.Time, err error) {
-	for _, p := range t.Partitions {
+	lastOf := func(ctx context.Context, p Partition) (newest time.Time, _ error) {
 		for listed, err := range bucket.Walk(ctx, p.Partition, 0) {
 			if err != nil {
-				return last, err
+				return newest, err
 			}
-			if listed.Modified.After(last) {
-				last = listed.Modified
+			if listed.Modified.After(newest) {
+				newest = listed.Modified
 			}
+		}
+		return newest, nil
+	}
+	for newest, err := range ordered.Map(ctx, ordered.Of(slices.Values(t.Partitions)), rsm.ParallelListings, lastOf) {
+		if err != nil {
+			return last, err
+		}
+		if newest.After(last) {
+			last = newest
 		}
 	}
 	return last, nil
@@ -107,19 +119,23 @@ func (t Topic) describedCount() (count int32) {
 
 // markStrays doubts each partition whose number is too high both for the descriptors and for the number of folders.
 // Such a partition is a stray unless a manifest in its folder names it.
-func (t Topic) markStrays(ctx context.Context, bucket *rsm.Bucket) error {
-	plausibleCount := max(t.describedCount(), int32(len(t.Partitions)))
-	for i, p := range t.Partitions {
-		if p.Index < plausibleCount {
-			continue
+func markStrays(ctx context.Context, bucket *rsm.Bucket, topics []Topic) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(ParallelReads)
+	for _, t := range topics {
+		plausibleCount := max(t.describedCount(), int32(len(t.Partitions)))
+		for i, p := range t.Partitions {
+			if p.Index < plausibleCount {
+				continue
+			}
+			g.Go(func() error {
+				named, err := hasOwnManifest(ctx, bucket, p.Partition)
+				t.Partitions[i].Stray = !named
+				return err
+			})
 		}
-		named, err := hasOwnManifest(ctx, bucket, p.Partition)
-		if err != nil {
-			return err
-		}
-		t.Partitions[i].Stray = !named
 	}
-	return nil
+	return g.Wait()
 }
 
 // hasOwnManifest reports whether a readable manifest in the folder of p was written for p.
