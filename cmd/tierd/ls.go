@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"math"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/tierd/tierd/internal/command/inventory"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
-	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -25,8 +22,6 @@ const (
 	// defaultPrice is what a GiB costs a month in S3's standard class, in dollars.
 	defaultPrice = 0.023
 	maxPrice     = 1e6
-	// partitionsAtOnce is how many partitions are measured side by side.
-	partitionsAtOnce = 8
 )
 
 type lsFlags struct {
@@ -127,29 +122,22 @@ type lister struct {
 
 func (l lister) listTopics(ctx context.Context, topics []catalog.Topic) error {
 	l.columns("PARTITIONS")
-	for _, topic := range topics {
-		total := inventory.Empty(topic)
-		for usage, err := range l.measurePartitions(ctx, topic) {
-			if err != nil {
-				return err
-			}
-			total.Add(usage)
+	for usage, err := range inventory.ByTopic(ctx, l.bucket, topics, l.old) {
+		if err != nil {
+			return err
 		}
-		total.Partitions = topic.Count()
-		l.print(total, total.Partitions)
+		l.print(usage, usage.Partitions)
 	}
 	return nil
 }
 
 func (l lister) listPartitions(ctx context.Context, topics []catalog.Topic) error {
 	l.columns("PARTITION")
-	for _, topic := range topics {
-		for usage, err := range l.measurePartitions(ctx, topic) {
-			if err != nil {
-				return err
-			}
-			l.print(usage, *usage.Index)
+	for usage, err := range inventory.ByPartition(ctx, l.bucket, topics, l.old) {
+		if err != nil {
+			return err
 		}
+		l.print(usage, *usage.Index)
 	}
 	return nil
 }
@@ -172,18 +160,6 @@ func (l lister) listSegments(ctx context.Context, topics []catalog.Topic, partit
 		}
 	}
 	return nil
-}
-
-func (l lister) measurePartitions(ctx context.Context, topic catalog.Topic) iter.Seq2[inventory.Usage, error] {
-	measure := func(ctx context.Context, p catalog.Partition) (inventory.Usage, error) {
-		measured, err := inventory.Measure(ctx, l.bucket, p)
-		usage := inventory.Empty(topic)
-		usage.Index = &p.Index
-		usage.Add(measured)
-		usage.Add(l.old.Of(p.Partition))
-		return usage, err
-	}
-	return ordered.Map(ctx, ordered.Of(slices.Values(topic.Partitions)), partitionsAtOnce, measure)
 }
 
 func (l lister) columns(third string) {

@@ -24,18 +24,14 @@ func (f *lsFlags) preview(ctx context.Context, e *env.Env, out *report, name str
 	if err := checkPartition(topic, f.partition); err != nil {
 		return err
 	}
+	selected := slices.DeleteFunc(slices.Clone(topic.Partitions), func(p catalog.Partition) bool { return !isSelected(p, f.partition) })
+	droppedByPartition, err := inventory.DroppedByPartition(ctx, e.Bucket, selected, retention)
+	if err != nil {
+		return err
+	}
 	total := inventory.Empty(topic)
-	droppedByPartition := map[int32]inventory.Usage{}
-	for _, p := range topic.Partitions {
-		if !isSelected(p, f.partition) {
-			continue
-		}
-		dropped, err := inventory.Dropped(ctx, e.Bucket, p, retention)
-		if err != nil {
-			return err
-		}
-		droppedByPartition[p.Index] = dropped
-		total.Add(dropped)
+	for _, p := range selected {
+		total.Add(droppedByPartition[p.Index])
 	}
 	if total.Segments == 0 {
 		out.say("It would drop nothing now.")

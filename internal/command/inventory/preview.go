@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -57,6 +59,29 @@ func parseBytes(text string) (int64, error) {
 	}
 	size, err := humanize.ParseBytes(text)
 	return int64(min(size, math.MaxInt64)), err
+}
+
+// parallelPreviews is how many partitions are previewed side by side. It is small,
+// as each reads many manifests at once, and keeps an entry for each in memory.
+const parallelPreviews = 8
+
+// DroppedByPartition returns what [Dropped] does for each of the partitions of one topic, by their numbers.
+func DroppedByPartition(
+	ctx context.Context, bucket *rsm.Bucket, partitions []catalog.Partition, retention segment.Retention,
+) (map[int32]Usage, error) {
+	preview := func(ctx context.Context, p catalog.Partition) (Usage, error) {
+		dropped, err := Dropped(ctx, bucket, p, retention)
+		dropped.Index = &p.Index
+		return dropped, err
+	}
+	byPartition := map[int32]Usage{}
+	for dropped, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), parallelPreviews, preview) {
+		if err != nil {
+			return nil, err
+		}
+		byPartition[*dropped.Index] = dropped
+	}
+	return byPartition, nil
 }
 
 // Dropped returns the Usage of the segments of p that a retention would remove now. It does not know the
