@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/schollz/progressbar/v3"
@@ -15,6 +16,8 @@ import (
 	"github.com/tierd/tierd/internal/command/verify"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/ordered"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -55,12 +58,7 @@ func (f *verifyFlags) run(ctx context.Context, e *env.Env, out *report, args []s
 		return selectErr
 	}
 
-	var size int64
-	if f.deep && isTerminal(os.Stderr) {
-		size = storedBytes(ctx, e, topics)
-	}
-	bar := newBar("reading", size, progressbar.OptionShowBytes(true))
-	verifier.Read = func(n int) { _ = bar.Add(n) }
+	bar := f.showProgress(ctx, &verifier, topics)
 	verifier.Report = func(problem verify.Problem) {
 		_ = bar.Clear()
 		printProblem(out, problem)
@@ -89,13 +87,45 @@ func (f *verifyFlags) run(ctx context.Context, e *env.Env, out *report, args []s
 	return nil
 }
 
-// storedBytes is only for the progress bar, so it ignores errors. The check itself reports them.
-func storedBytes(ctx context.Context, e *env.Env, topics []catalog.Topic) (size int64) {
-	for _, topic := range topics {
-		for _, p := range topic.Partitions {
-			usage, _ := inventory.Measure(ctx, e.Bucket, p)
-			size += usage.Bytes
+// showProgress makes the verifier draw a bar, if standard error is a terminal: of bytes in a deep check, and else of partitions.
+// Elsewhere nothing is written there, since cron sends mail for any output, and a log would fill with it.
+func (f *verifyFlags) showProgress(ctx context.Context, verifier *verify.Verifier, topics []catalog.Topic) *progressbar.ProgressBar {
+	bar := newBar("checking", 0)
+	if f.deep && isTerminal(os.Stderr) {
+		bar = newBar("reading", storedBytes(ctx, verifier.Bucket, topics), progressbar.OptionShowBytes(true))
+	}
+	verifier.Read = func(n int) { _ = bar.Add(n) }
+	if !isTerminal(os.Stderr) {
+		return bar
+	}
+	verifier.Progress = func(p verify.Progress) {
+		switch {
+		case p.Waiting:
+			_ = bar.Finish()
+			warn("some offsets are in no segment; waiting to see whether retention has just removed them")
+		case !f.deep:
+			if bar.GetMax() < p.Partitions {
+				bar.ChangeMax(p.Partitions)
+			}
+			bar.Describe(human.Count(p.Segments, "segment") + " checked; partitions")
+			_ = bar.Set(p.Done)
 		}
+	}
+	return bar
+}
+
+// storedBytes is only for the progress bar, so it ignores errors. The check itself reports them.
+func storedBytes(ctx context.Context, bucket *rsm.Bucket, topics []catalog.Topic) (size int64) {
+	measure := func(ctx context.Context, p catalog.Partition) (int64, error) {
+		usage, _ := inventory.Measure(ctx, bucket, p)
+		return usage.Bytes, ctx.Err()
+	}
+	var partitions []catalog.Partition
+	for _, topic := range topics {
+		partitions = append(partitions, topic.Partitions...)
+	}
+	for bytes := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), rsm.ParallelListings, measure) {
+		size += bytes
 	}
 	return size
 }

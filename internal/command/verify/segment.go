@@ -10,14 +10,27 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// parallelScans is how many segments a deep check reads side by side.
-const parallelScans = 8
+const (
+	// parallelScans is how many large segments a deep check reads side by side, over all partitions.
+	parallelScans = 8
+	// A scan takes its segment's size from scanBudget, within these limits. So more small
+	// segments are read at once, whose time goes into round trips and not into bytes.
+	minScanCost = scanBudget / parallelChecks
+	maxScanCost = scanBudget / parallelScans
+	scanBudget  = 64 << 20
+)
 
 // A checkedSegment is the result of a check. With neither a manifest nor a problem, the segment is no finished copy.
 type checkedSegment struct {
 	rsm.Listed
-	manifest *rsm.Manifest
+	manifest *manifestFacts
 	problem  *Problem
+}
+
+// manifestFacts are what a history needs of a manifest. The rest of that grows with the segment, and is not kept.
+type manifestFacts struct {
+	segment.Metadata
+	EpochStarts []segment.EpochStart
 }
 
 // problemKind returns the Kind of the problem that err shows, or "" if err is nil or a failure of the store.
@@ -54,7 +67,7 @@ func (v *Verifier) checkSegment(ctx context.Context, listed rsm.Listed, finished
 	}
 	manifest, damage := v.Bucket.ReadManifest(ctx, listed.ID, listed.StartOffset)
 	if damage == nil {
-		result.manifest = &manifest
+		result.manifest = &manifestFacts{manifest.Metadata, manifest.EpochStarts}
 		problem.Last = manifest.EndOffset
 		damage = v.checkAgainstManifest(ctx, manifest, listed, finished)
 	}
@@ -111,6 +124,11 @@ func (v *Verifier) listAgain(ctx context.Context, listed rsm.Listed) (_ rsm.List
 
 // scan reads every byte of a segment's indexes and log, and decodes and checks every batch.
 func (v *Verifier) scan(ctx context.Context, m segment.Metadata) error {
+	cost := min(max(m.Size, minScanCost), maxScanCost)
+	if err := v.scans.Acquire(ctx, cost); err != nil {
+		return err
+	}
+	defer v.scans.Release(cost)
 	s, err := v.Bucket.Open(ctx, m)
 	if err != nil {
 		return err

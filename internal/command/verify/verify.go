@@ -2,26 +2,28 @@
 // or missing. It changes nothing.
 //
 // Uploads and retention go on meanwhile. So what looks wrong is looked at again before it is reported.
+//
+// Partitions are read side by side (partition.go), and what they show is taken in one partition after another.
+// So problems come in a fixed order, only one whole history is in memory, and one goroutine alone uses the metadata.
 package verify
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
-	"time"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/ordered"
-	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
-
-// descriptorLag is how far the log start in a partition descriptor may be behind.
-const descriptorLag = 15 * time.Second
 
 // The kinds of problem.
 const (
@@ -64,30 +66,46 @@ type Verifier struct {
 	// Read is told of the bytes that are downloaded. Calls may overlap.
 	Read   func(bytes int)
 	Report func(Problem)
+	// Progress may be nil. It is called after each segment and each partition, and never beside Report.
+	Progress func(Progress)
 
-	totals Totals
-	holes  []hole
+	totals   Totals
+	progress Progress
+	holes    []holes
+	// checks and scans bound the work on segments, over all partitions.
+	checks, scans *semaphore.Weighted
+	// reloads counts the readings of the metadata that have begun.
+	reloads atomic.Int64
+	// deleted has the partitions whose topics were deleted, as of the last of those readings.
+	deleted map[segment.Partition]bool
 }
 
-// A hole is a range of offsets that no segment holds. It is reported only at the end, as retention may explain it.
-type hole struct {
-	segment.Partition
-	segment.Range
-	seen time.Time
+// Progress says how far a check has come.
+type Progress struct {
+	// Done counts the partitions that have been checked, of so many Partitions.
+	Done, Partitions int
+	Segments         int64
+	// Waiting says that all is read, and that missing offsets are given time to turn out expired.
+	Waiting bool
 }
-
-// finishedSegments are those of one partition that the metadata says must be in the bucket, by id.
-type finishedSegments map[segment.UUID]segment.Metadata
 
 // Verify checks the given topics, and also the partitions that only the metadata knows, if they match.
 func (v *Verifier) Verify(ctx context.Context, topics []catalog.Topic, match func(segment.Partition) bool) (Totals, error) {
 	v.totals = Totals{Kind: "totals", Metadata: v.Metadata != nil}
-	partitions, err := v.partitionsToVerify(topics, match)
+	summaries, err := v.summaries()
 	if err != nil {
 		return v.totals, err
 	}
-	for _, p := range partitions {
-		if err := v.verifyPartition(ctx, p); err != nil {
+	partitions := partitionsToVerify(topics, summaries, match)
+	v.checks = semaphore.NewWeighted(parallelChecks)
+	v.scans = semaphore.NewWeighted(scanBudget)
+	v.progress = Progress{Partitions: len(partitions)}
+	v.showProgress()
+	takeIn := func(p *partitionCheck, segments iter.Seq2[checkedSegment, error]) error {
+		return v.verifyPartition(ctx, p, segments)
+	}
+	for group := range groups(partitions, summaries) {
+		if err := ordered.Pipe(ctx, v.newChecks(group), rsm.ParallelListings, segmentsAhead, v.readPartition, takeIn); err != nil {
 			return v.totals, err
 		}
 	}
@@ -95,28 +113,42 @@ func (v *Verifier) Verify(ctx context.Context, topics []catalog.Topic, match fun
 	return v.totals, err
 }
 
-func (v *Verifier) partitionsToVerify(topics []catalog.Topic, match func(segment.Partition) bool) ([]catalog.Partition, error) {
-	var partitions []catalog.Partition
+// summaries returns none if there is no metadata.
+func (v *Verifier) summaries() (map[segment.Partition]rlmm.Summary, error) {
+	if v.Metadata == nil {
+		return nil, nil
+	}
+	return v.Metadata.Summaries()
+}
+
+func partitionsToVerify(
+	topics []catalog.Topic, summaries map[segment.Partition]rlmm.Summary, match func(segment.Partition) bool,
+) (partitions []catalog.Partition) {
 	for _, topic := range topics {
 		partitions = append(partitions, topic.Partitions...)
 	}
-	if v.Metadata == nil {
-		return partitions, nil
-	}
-	summaries, err := v.Metadata.Summaries()
-	if err != nil {
-		return nil, err
-	}
+	unlisted := maps.Clone(summaries)
 	for _, p := range partitions {
-		delete(summaries, p.Partition)
+		delete(unlisted, p.Partition)
 	}
 	// The partitions that are left have no object in the bucket.
-	for p, summary := range summaries {
-		if summary.Segments > 0 && match(p) {
+	for _, p := range slices.SortedFunc(maps.Keys(unlisted), byName) {
+		if unlisted[p].Segments > 0 && match(p) {
 			partitions = append(partitions, catalog.Partition{Partition: p})
 		}
 	}
-	return partitions, nil
+	return partitions
+}
+
+func byName(a, b segment.Partition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), slices.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Index, b.Index))
+}
+
+func (v *Verifier) showProgress() {
+	if v.Progress != nil {
+		v.progress.Segments = v.totals.Segments
+		v.Progress(v.progress)
+	}
 }
 
 func (v *Verifier) report(p segment.Partition, problem Problem) {
@@ -127,26 +159,10 @@ func (v *Verifier) report(p segment.Partition, problem Problem) {
 	v.Report(problem)
 }
 
-func (v *Verifier) finishedSegments(p segment.Partition) (finishedSegments, error) {
-	finished := finishedSegments{}
-	if v.Metadata == nil {
-		return finished, nil
-	}
-	copies, err := v.Metadata.Copies(p)
-	for _, m := range copies {
-		if m.State == segment.CopyFinished {
-			finished[m.ID.UUID] = m
-		}
-	}
-	return finished, err
-}
-
 // findings are what the checks of one partition have shown so far.
 type findings struct {
 	// history has the segments whose manifests are there.
 	history segment.History
-	// seen has the ids of the finished segments that the listing has shown, sound or not.
-	seen map[segment.UUID]bool
 	// reported has the offsets of the segments that were reported and are not in the history. They are not reported again as holes.
 	reported []segment.Range
 }
@@ -158,134 +174,87 @@ func (f *findings) isReported(offset int64) bool {
 	})
 }
 
-func (v *Verifier) verifyPartition(ctx context.Context, p catalog.Partition) error {
+// verifyPartition reports the problems of p, and notes its holes.
+func (v *Verifier) verifyPartition(ctx context.Context, p *partitionCheck, segments iter.Seq2[checkedSegment, error]) error {
 	if p.DescriptorError != nil {
-		v.report(p.Partition, Problem{Kind: kindCorrupt, First: -1, Last: -1, Detail: p.DescriptorError.Error()})
+		v.report(p.id(), Problem{Kind: kindCorrupt, First: -1, Last: -1, Detail: p.DescriptorError.Error()})
 	}
-	finished, err := v.finishedSegments(p.Partition)
-	if err != nil {
-		return err
+	found := &findings{history: p.History()}
+	for checked, err := range segments {
+		if err != nil {
+			return err
+		}
+		v.addSegment(checked, found)
+		v.showProgress()
 	}
-	found := &findings{history: p.History(), seen: map[segment.UUID]bool{}}
-	if err := v.checkListed(ctx, p.Partition, finished, found); err != nil {
-		return err
-	}
-	if err := v.checkUnlisted(ctx, p.Partition, finished, found); err != nil {
+	found.history.Segments = append(found.history.Segments, p.elsewhere...)
+	if err := v.confirmMissing(ctx, p, found); err != nil {
 		return err
 	}
 	slices.SortStableFunc(found.history.Segments, byStartOffset)
-	for _, span := range found.history.Log(found.history.Tip()) {
-		if span.Segment == nil && !found.isReported(span.First) {
-			v.holes = append(v.holes, hole{Partition: p.Partition, Range: span.Range, seen: time.Now()})
-		}
-	}
+	v.noteHoles(p.id(), found)
+	v.progress.Done++
+	v.showProgress()
 	return nil
 }
 
 func byStartOffset(a, b segment.Metadata) int { return cmp.Compare(a.StartOffset, b.StartOffset) }
 
-// checkListed checks each segment that a listing of the partition shows.
-func (v *Verifier) checkListed(ctx context.Context, p segment.Partition, finished finishedSegments, found *findings) error {
-	width := catalog.ParallelReads
-	if v.Deep {
-		width = parallelScans
+func (v *Verifier) addSegment(checked checkedSegment, found *findings) {
+	if checked.problem != nil {
+		v.report(checked.ID.Partition, *checked.problem)
 	}
-	check := func(ctx context.Context, listed rsm.Listed) (checkedSegment, error) {
-		return v.checkSegment(ctx, listed, finished)
+	if checked.manifest != nil {
+		v.totals.Segments++
+		v.totals.Bytes += checked.Bytes()
+		found.history.Segments = append(found.history.Segments, checked.manifest.Metadata)
+		found.history.EpochStarts = append(found.history.EpochStarts, checked.manifest.EpochStarts...)
+	} else if checked.problem != nil {
+		found.reported = append(found.reported, segment.Range{First: checked.problem.First, Last: checked.problem.Last})
 	}
-	for checked, err := range ordered.Map(ctx, v.Bucket.Walk(ctx, p, 0), width, check) {
-		if err != nil {
-			return err
-		}
-		_, isFinished := finished[checked.ID.UUID]
-		if isFinished && (checked.manifest != nil || checked.problem != nil) {
-			found.seen[checked.ID.UUID] = true
-		}
-		if checked.problem != nil {
-			v.report(p, *checked.problem)
-		}
-		if checked.manifest != nil {
-			v.totals.Segments++
-			v.totals.Bytes += checked.Bytes()
-			found.history.Segments = append(found.history.Segments, checked.manifest.Metadata)
-			found.history.EpochStarts = append(found.history.EpochStarts, checked.manifest.EpochStarts...)
-		} else if checked.problem != nil {
-			found.reported = append(found.reported, segment.Range{First: checked.problem.First, Last: checked.problem.Last})
-		}
-	}
-	return nil
-}
-
-// checkUnlisted looks for the finished segments that the listing has not shown.
-func (v *Verifier) checkUnlisted(ctx context.Context, p segment.Partition, finished finishedSegments, found *findings) error {
-	var missing []segment.Metadata
-	for id, m := range finished {
-		if found.seen[id] {
-			continue
-		}
-		// The segment may lie under an earlier key.prefix, which its metadata has recorded.
-		_, hasManifest, err := v.Bucket.Has(ctx, m)
-		if err != nil {
-			return err
-		}
-		if hasManifest {
-			found.history.Segments = append(found.history.Segments, m)
-		} else {
-			missing = append(missing, m)
-		}
-	}
-	return v.confirmMissing(ctx, p, missing, found)
 }
 
 // confirmMissing reports the missing segments, but for those that retention, or the deletion of their topic, has removed meanwhile.
-func (v *Verifier) confirmMissing(ctx context.Context, p segment.Partition, missing []segment.Metadata, found *findings) error {
-	if len(missing) == 0 {
+func (v *Verifier) confirmMissing(ctx context.Context, p *partitionCheck, found *findings) error {
+	if len(p.missing) == 0 {
 		return nil
 	}
-	if err := v.Metadata.Load(ctx); err != nil {
-		return err
+	// A reading for an earlier partition will do, if it began after these segments were found missing.
+	if v.reloads.Load() == p.reloadsBefore {
+		if err := v.reload(ctx); err != nil {
+			return err
+		}
 	}
-	stillFinished, finishedErr := v.finishedSegments(p)
-	summaries, summariesErr := v.Metadata.Summaries()
-	if err := errors.Join(finishedErr, summariesErr); err != nil {
-		return err
-	}
-	if !summaries[p].Deleted.IsZero() {
+	if v.deleted[p.id()] {
 		return nil
 	}
-	slices.SortFunc(missing, byStartOffset)
-	for _, m := range missing {
+	stillFinished, err := v.finishedSegments(p.id())
+	if err != nil {
+		return err
+	}
+	for _, m := range p.missing {
 		if _, ok := stillFinished[m.ID.UUID]; !ok {
 			continue
 		}
 		detail := fmt.Sprintf("%s.rsm-manifest: %v, though the metadata has the segment", v.Bucket.Name(m), rsm.ErrNoObject)
-		v.report(p, Problem{Kind: kindMissing, First: m.StartOffset, Last: m.EndOffset, Detail: detail})
+		v.report(p.id(), Problem{Kind: kindMissing, First: m.StartOffset, Last: m.EndOffset, Detail: detail})
 		found.reported = append(found.reported, segment.Range{First: m.StartOffset, Last: m.EndOffset})
 	}
 	return nil
 }
 
-// confirmHoles lets the descriptors catch up with retention, and then reports the holes that are still inside the log.
-func (v *Verifier) confirmHoles(ctx context.Context) error {
-	for _, h := range v.holes {
-		if !retry.Sleep(ctx, time.Until(h.seen.Add(descriptorLag))) {
-			return ctx.Err()
-		}
-		descriptor, err := v.Bucket.ReadDescriptor(ctx, h.Partition)
-		if err != nil && !errors.Is(err, segment.ErrCorrupt) {
-			return err
-		}
-		p := catalog.Partition{Descriptor: descriptor}
-		topicIsDeleted := descriptor != nil && !descriptor.Deleted.IsZero()
-		if topicIsDeleted || h.Last < p.LogStart() {
-			continue
-		}
-		detail := "no segment holds them"
-		history := p.History()
-		if history.Lost(h.Range) {
-			detail = "the broker dropped them before they were copied"
-		}
-		v.report(h.Partition, Problem{Kind: kindGap, First: max(h.First, p.LogStart()), Last: h.Last, Detail: detail})
+// reload reads the metadata anew.
+func (v *Verifier) reload(ctx context.Context) error {
+	v.reloads.Add(1)
+	if err := v.Metadata.Load(ctx); err != nil {
+		return err
 	}
-	return nil
+	summaries, err := v.Metadata.Summaries()
+	v.deleted = map[segment.Partition]bool{}
+	for p, summary := range summaries {
+		if !summary.Deleted.IsZero() {
+			v.deleted[p] = true
+		}
+	}
+	return err
 }
