@@ -2,6 +2,9 @@
 //
 // An object goes only on a verdict that names the reason (verdict.go), and what is merely unknown stays.
 // Uploads go on meanwhile, so the metadata is read anew after each listing, and before each delete.
+//
+// Partitions are listed side by side (list.go). What may be garbage is gathered into
+// rounds, which follow one another, and each rests on a reading of its own (remove.go).
 package gc
 
 import (
@@ -55,11 +58,9 @@ type Collector struct {
 	// graceEnded has the topic ids that EndGrace stands for.
 	graceEnded []segment.UUID
 
-	// The fields below are read anew for each batch.
+	// The fields below are read anew for each round.
 	summaries    map[segment.Partition]rlmm.Summary
 	restoreLocks map[string]rlmm.RestoreLock
-	// unexplainedUntil says when the grace of each unexplained delete ends, in the batch's partition.
-	unexplainedUntil map[segment.UUID]time.Time
 	// life is this cluster's, or zero if the cluster has no metadata topic.
 	life  segment.UUID
 	lives map[segment.UUID]*rlmm.Life
@@ -94,48 +95,34 @@ func (c *Collector) collectBucket(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, topic := range topics {
-		from, err := c.originOf(ctx, topic)
-		if err != nil {
-			return err
-		}
-		for _, p := range topic.Partitions {
-			if err := c.collectPartition(ctx, p, from, uploads[p.Partition]); err != nil {
-				return err
-			}
-			delete(uploads, p.Partition)
-		}
+	partitions, err := c.partitionsToCollect(ctx, topics, uploads)
+	if err != nil {
+		return err
 	}
-	// The partitions that are left have open uploads, and no object.
-	for p, open := range uploads {
-		if err := c.collectPartition(ctx, catalog.Partition{Partition: p}, origin{}, open); err != nil {
-			return err
-		}
+	if err := c.collectPartitions(ctx, partitions); err != nil {
+		return err
 	}
-	return c.removeDeadLives(ctx)
+	if err := c.removeDeadLives(ctx); err != nil {
+		return err
+	}
+	return c.removeOrphanIndexes(ctx)
 }
 
-// openUploads are the multipart uploads of one partition that have not ended, by the id of their segment.
-type openUploads map[segment.UUID]rsm.Listed
-
-func (c *Collector) listUploads(ctx context.Context) (map[segment.Partition]openUploads, error) {
-	uploads := map[segment.Partition]openUploads{}
-	for upload, err := range c.Bucket.Uploads(ctx) {
-		if err != nil {
-			return nil, err
-		}
-		p := upload.ID.Partition
-		if uploads[p] == nil {
-			uploads[p] = openUploads{}
-		}
-		uploads[p][upload.ID.UUID] = upload
+// removeOrphanIndexes removes the indexes that have outlived all segments of their topics. They hold no record, and are not counted.
+func (c *Collector) removeOrphanIndexes(ctx context.Context) error {
+	if !c.Apply {
+		return nil
 	}
-	return uploads, nil
+	err := c.Bucket.DeleteOrphanIndexes(ctx)
+	if errors.Is(err, rsm.ErrDenied) { // Credentials that are older than the index may not reach it.
+		return nil
+	}
+	return err
 }
 
 // reload reads the metadata anew, after a listing. A copy's first record is older than
 // its objects, so the metadata then knows every copy that the listing has shown.
-func (c *Collector) reload(ctx context.Context, p segment.Partition) (err error) {
+func (c *Collector) reload(ctx context.Context) (err error) {
 	if err := c.Metadata.Load(ctx); err != nil {
 		return err
 	}
@@ -144,10 +131,6 @@ func (c *Collector) reload(ctx context.Context, p segment.Partition) (err error)
 		return err
 	}
 	c.summaries, err = c.Metadata.Summaries()
-	if err != nil {
-		return err
-	}
-	c.unexplainedUntil, err = c.Metadata.Unexplained(p)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,9 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -22,13 +24,14 @@ type origin struct {
 	clusterID string
 	// lives are those that the topic's descriptors name.
 	lives []segment.UUID
-	// hasUploads and lastUpload take a listing, so they are set only for a topic that the user has named.
+	// hasUploads and lastUpload take a listing, so they are whole only for a topic that the user has named.
 	hasUploads bool
 	lastUpload time.Time
 }
 
-func (c *Collector) originOf(ctx context.Context, topic catalog.Topic) (origin, error) {
-	var from origin
+// originOf returns what the topic's descriptors say.
+func originOf(topic catalog.Topic) *origin {
+	from := &origin{}
 	for _, p := range topic.Partitions {
 		if p.Descriptor == nil {
 			continue
@@ -38,21 +41,42 @@ func (c *Collector) originOf(ctx context.Context, topic catalog.Topic) (origin, 
 			from.lives = append(from.lives, p.Descriptor.Life)
 		}
 	}
-	if !slices.Contains(c.NamedTopics, topic.ID) {
-		return from, nil
+	return from
+}
+
+// addUpload takes in the time of a segment of the topic.
+func (o *origin) addUpload(modified time.Time) {
+	o.hasUploads = true
+	if modified.After(o.lastUpload) {
+		o.lastUpload = modified
 	}
-	for _, p := range topic.Partitions {
-		for listed, err := range c.Bucket.Walk(ctx, p.Partition, 0) {
+}
+
+// findLastUploads lists the partitions, and adds their uploads to their origins.
+func (c *Collector) findLastUploads(ctx context.Context, partitions []*partition) error {
+	type uploadsOf struct {
+		partition *partition
+		seen      origin
+	}
+	list := func(ctx context.Context, p *partition) (uploadsOf, error) {
+		found := uploadsOf{partition: p}
+		for listed, err := range c.Bucket.Walk(ctx, p.id(), 0) {
 			if err != nil {
-				return from, err
+				return found, err
 			}
-			from.hasUploads = true
-			if listed.Modified.After(from.lastUpload) {
-				from.lastUpload = listed.Modified
-			}
+			found.seen.addUpload(listed.Modified)
+		}
+		return found, nil
+	}
+	for found, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), rsm.ParallelListings, list) {
+		if err != nil {
+			return err
+		}
+		if found.seen.hasUploads {
+			found.partition.from.addUpload(found.seen.lastUpload)
 		}
 	}
-	return from, nil
+	return nil
 }
 
 // includes reports whether a life may have written the topic. A cluster that has lost its metadata

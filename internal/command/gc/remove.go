@@ -2,106 +2,132 @@ package gc
 
 import (
 	"context"
-	"maps"
-	"slices"
 
-	"github.com/tierd/tierd/internal/bucket/catalog"
-	"github.com/tierd/tierd/rsm"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tierd/tierd/segment"
 )
 
-// collectBatchSize is how many listed segments are decided on with one reading of the metadata.
-const collectBatchSize = 1000
+const (
+	// roundSize is how many listed segments are decided on with one reading of the metadata.
+	// It bounds the work between that reading and the last delete that rests on it.
+	roundSize = 1000
+	// parallelRecords is how many open copies are looked into, or records are written, side by side.
+	parallelRecords = 32
+)
 
-// collectPartition gathers the segments that may be garbage into batches. If the topic is garbage and
-// none of the partition's segments stays, the partition's descriptors go last.
-func (c *Collector) collectPartition(ctx context.Context, p catalog.Partition, from origin, uploads openUploads) error {
-	copies, err := c.recordedCopies(p.Partition)
-	if err != nil {
+// A round has the batches that are decided on together, which may be of many partitions.
+type round struct {
+	batches []batch
+	size    int
+}
+
+// size counts an empty batch as one segment, for the descriptors that may go with it.
+func (b batch) size() int { return max(len(b.listed), 1) }
+
+func (r *round) hasRoomFor(b batch) bool { return r.size+b.size() <= roundSize }
+
+func (r *round) add(b batch) {
+	r.batches = append(r.batches, b)
+	r.size += b.size()
+	// The topic may have been written to since its last upload was looked for.
+	for _, listed := range b.listed {
+		hasObjects := max(listed.Log, listed.Indexes, listed.Manifest) >= 0
+		if hasObjects {
+			b.from.addUpload(listed.Modified)
+		}
+	}
+}
+
+// collectRound counts the segments of r, and with Apply removes those that are garbage. If a topic
+// is garbage and none of a partition's segments stays, the partition's descriptors go last.
+func (c *Collector) collectRound(ctx context.Context, r round) error {
+	if len(r.batches) == 0 {
+		return nil
+	}
+	if err := c.reload(ctx); err != nil {
 		return err
 	}
-	topicExists := c.Cluster.Has(p.Partition)
-	uploadsWithNoObject := maps.Clone(uploads)
-	var candidates []rsm.Listed
-	var kept int
-	for listed, err := range c.Bucket.Walk(ctx, p.Partition, 0) {
+	// All verdicts come before the first confirmation, which reads the metadata further.
+	decided := make([][]candidate, len(r.batches))
+	for i, b := range r.batches {
+		candidates, err := c.decide(b)
 		if err != nil {
 			return err
 		}
-		if len(candidates) == collectBatchSize {
-			keptOfBatch, err := c.collectBatch(ctx, p, from, candidates, uploads)
-			if err != nil {
-				return err
-			}
-			kept += keptOfBatch
-			candidates = nil
-		}
-		delete(uploadsWithNoObject, listed.ID.UUID)
-		isInUse := topicExists && copies[listed.ID.UUID].State == segment.CopyFinished
-		if !isInUse {
-			candidates = append(candidates, listed)
-		}
+		decided[i] = candidates
 	}
-	candidates = slices.AppendSeq(candidates, maps.Values(uploadsWithNoObject))
-	if len(candidates) == 0 && topicExists {
-		return nil
-	}
-	// Even an empty batch reloads the metadata, on which the verdict on the topic rests.
-	keptOfBatch, err := c.collectBatch(ctx, p, from, candidates, uploads)
-	if err != nil {
+	if err := c.confirmAll(ctx, decided); err != nil {
 		return err
 	}
-	kept += keptOfBatch
-	if kept > 0 || !c.Apply {
+	var garbage []candidate
+	for i, b := range r.batches {
+		for _, s := range decided[i] {
+			c.count(s, s.verdict)
+			if s.verdict.garbage {
+				garbage = append(garbage, s)
+			} else {
+				b.keepsSegments = true
+			}
+		}
+	}
+	if !c.Apply {
 		return nil
 	}
-	if !c.topicVerdict(p, from).garbage || c.isRestoreSource(p.TopicID) {
-		return nil
+	if err := c.remove(ctx, garbage); err != nil {
+		return err
 	}
-	return c.Bucket.DeleteDescriptors(ctx, p.Partition)
+	return c.removeDescriptors(ctx, r)
 }
 
-// collectBatch counts the candidates, and with Apply removes those that are garbage. It returns how many are not.
-func (c *Collector) collectBatch(
-	ctx context.Context, p catalog.Partition, from origin, candidates []rsm.Listed, uploads openUploads,
-) (kept int, err error) {
-	if err := c.reload(ctx, p.Partition); err != nil {
-		return 0, err
-	}
-	copies, err := c.recordedCopies(p.Partition)
+// decide returns the segments of b with their verdicts. It makes no request.
+func (c *Collector) decide(b batch) ([]candidate, error) {
+	copies, err := c.recordedCopies(b.id())
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	isRestoreSource := c.isRestoreSource(p.TopicID)
-	var garbage []candidate
-	for _, listed := range candidates {
+	unexplainedUntil, err := c.Metadata.Unexplained(b.id())
+	if err != nil {
+		return nil, err
+	}
+	isRestoreSource := c.isRestoreSource(b.TopicID)
+	candidates := make([]candidate, len(b.listed))
+	for i, listed := range b.listed {
 		s := candidate{Listed: listed}
 		if record, ok := copies[listed.ID.UUID]; ok {
 			s.record = &record
 		}
-		if upload, ok := uploads[listed.ID.UUID]; ok {
+		if upload, ok := b.uploads[listed.ID.UUID]; ok {
 			s.upload = &upload
 		}
-		v := c.segmentVerdict(p, from, s)
-		if v.garbage && isRestoreSource {
-			v = restoreSource
+		if until, ok := unexplainedUntil[listed.ID.UUID]; ok {
+			s.unexplainedUntil = &until
 		}
-		if v.garbage {
-			v, err = c.confirmGarbage(ctx, s, v)
-			if err != nil {
-				return 0, err
+		s.verdict = c.segmentVerdict(b.Partition, *b.from, s)
+		if s.verdict.garbage && isRestoreSource {
+			s.verdict = restoreSource
+		}
+		candidates[i] = s
+	}
+	return candidates, nil
+}
+
+// confirmAll replaces each verdict that says garbage with that of [Collector.confirmGarbage].
+func (c *Collector) confirmAll(ctx context.Context, decided [][]candidate) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelRecords)
+	for _, candidates := range decided {
+		for i, s := range candidates {
+			if !s.verdict.garbage {
+				continue
 			}
-		}
-		c.count(s, v)
-		if v.garbage {
-			garbage = append(garbage, s)
+			g.Go(func() (err error) {
+				candidates[i].verdict, err = c.confirmGarbage(ctx, s, s.verdict)
+				return err
+			})
 		}
 	}
-	kept = len(candidates) - len(garbage)
-	if !c.Apply || len(garbage) == 0 {
-		return kept, nil
-	}
-	return kept, c.remove(ctx, p.Partition, garbage)
+	return g.Wait()
 }
 
 // confirmGarbage returns v, which says garbage, unless the segment may still be uploading or is the only copy.
@@ -129,9 +155,12 @@ func (c *Collector) confirmGarbage(ctx context.Context, s candidate, v verdict) 
 }
 
 // remove records that the user meant the unexplained deletes, aborts the uploads, and only then deletes the objects.
-func (c *Collector) remove(ctx context.Context, p segment.Partition, garbage []candidate) error {
+func (c *Collector) remove(ctx context.Context, garbage []candidate) error {
+	if len(garbage) == 0 {
+		return nil
+	}
 	var all, unfinished []segment.Metadata
-	var toExplain []segment.UUID
+	toExplain := map[segment.Partition][]segment.UUID{}
 	for _, s := range garbage {
 		location := segment.Metadata{ID: s.ID, StartOffset: s.StartOffset}
 		all = append(all, location)
@@ -139,15 +168,41 @@ func (c *Collector) remove(ctx context.Context, p segment.Partition, garbage []c
 		if !s.hasManifest() || s.upload != nil {
 			unfinished = append(unfinished, location)
 		}
-		if _, ok := c.unexplainedUntil[s.ID.UUID]; ok {
-			toExplain = append(toExplain, s.ID.UUID)
+		if s.unexplainedUntil != nil {
+			toExplain[s.ID.Partition] = append(toExplain[s.ID.Partition], s.ID.UUID)
 		}
 	}
-	if err := c.Metadata.Explain(ctx, p, toExplain...); err != nil {
+	if err := c.explain(ctx, toExplain); err != nil {
 		return err
 	}
 	if err := c.Bucket.AbortUploads(ctx, unfinished...); err != nil {
 		return err
 	}
 	return c.Bucket.Delete(ctx, all...)
+}
+
+func (c *Collector) explain(ctx context.Context, deletes map[segment.Partition][]segment.UUID) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelRecords)
+	for p, segments := range deletes {
+		g.Go(func() error { return c.Metadata.Explain(ctx, p, segments...) })
+	}
+	return g.Wait()
+}
+
+// removeDescriptors removes those of the partitions that r has emptied, if their topics are garbage.
+func (c *Collector) removeDescriptors(ctx context.Context, r round) error {
+	var emptied []segment.Partition
+	for _, b := range r.batches {
+		if !b.isLast || b.keepsSegments {
+			continue
+		}
+		if c.topicVerdict(b.Partition, *b.from).garbage && !c.isRestoreSource(b.TopicID) {
+			emptied = append(emptied, b.id())
+		}
+	}
+	if len(emptied) == 0 {
+		return nil
+	}
+	return c.Bucket.DeleteDescriptors(ctx, emptied...)
 }

@@ -17,6 +17,10 @@ type candidate struct {
 	record *segment.Metadata
 	// upload is nil if the store lists no open upload of the segment.
 	upload *rsm.Listed
+	// unexplainedUntil is when the grace of its delete ends. It is nil unless that delete is unexplained.
+	unexplainedUntil *time.Time
+	// verdict is set once the segment has been decided on.
+	verdict verdict
 }
 
 func (s candidate) hasManifest() bool { return s.Manifest >= 0 }
@@ -53,8 +57,7 @@ var (
 
 // segmentVerdict decides on one segment. It makes no request, and the first rule that applies wins.
 func (c *Collector) segmentVerdict(p catalog.Partition, from origin, s candidate) verdict {
-	until, isUnexplained := c.unexplainedUntil[s.ID.UUID]
-	if isUnexplained && time.Now().Before(until) && !c.endsGrace(p.Partition) {
+	if s.unexplainedUntil != nil && time.Now().Before(*s.unexplainedUntil) && !c.endsGrace(p.Partition) {
 		return inUnexplainedGrace
 	}
 	if v := c.topicVerdict(p, from); v != inUse {
