@@ -8,55 +8,75 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
-// planFromBucket adds the wanted partitions that the bucket has.
-func (p *Plan) planFromBucket(ctx context.Context) error {
-	topics, listErr := catalog.Topics(ctx, p.env.Bucket, "")
-	for _, topic := range topics {
-		for _, partition := range topic.Partitions {
-			if !p.isWanted(partition.Partition) {
-				continue
-			}
-			otherModeWroteIt := partition.Descriptor != nil && !p.env.Mode.Wrote(*partition.Descriptor)
-			if otherModeWroteIt || p.summaries[partition.Partition].Refusal != nil {
-				return fmt.Errorf("%s was tiered in the other mode; go back to that, or move it over with `tierd restore`", partition)
-			}
-			if err := p.addFromBucket(ctx, partition); err != nil {
-				return err
-			}
-		}
-	}
-	return listErr
+// parallelPlans is how many partitions are planned side by side. It is small, as each reads many manifests at once.
+const parallelPlans = 8
+
+// A finding is what an import records of a partition, unless the partition could not be compared with its leader.
+type finding struct {
+	Partition
+	unchecked error
 }
 
-func (p *Plan) addFromBucket(ctx context.Context, partition catalog.Partition) error {
-	storedOnly, err := p.env.Mode.StoredOnly(ctx, p.env.Admin, p.env.Bucket, partition.Partition)
-	if err != nil { // One partition with no leader must not hold up the others.
-		p.Unchecked = append(p.Unchecked, err.Error())
-		return nil
-	}
-	stored, err := catalog.Load(ctx, p.env.Bucket, partition, nil)
+// planFromBucket adds the wanted partitions that the bucket has.
+func (p *Plan) planFromBucket(ctx context.Context) error {
+	topics, err := catalog.Topics(ctx, p.env.Bucket, "")
 	if err != nil {
 		return err
 	}
+	var wanted []catalog.Partition
+	for _, topic := range topics {
+		for _, partition := range topic.Partitions {
+			if p.isWanted(partition.Partition) {
+				wanted = append(wanted, partition)
+			}
+		}
+	}
+	for found, err := range ordered.Map(ctx, ordered.Of(slices.Values(wanted)), parallelPlans, p.readFromBucket) {
+		switch {
+		case err != nil:
+			return err
+		case found.unchecked != nil:
+			p.Unchecked = append(p.Unchecked, found.unchecked.Error())
+		default:
+			p.Partitions = append(p.Partitions, found.Partition)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) readFromBucket(ctx context.Context, partition catalog.Partition) (finding, error) {
+	otherModeWroteIt := partition.Descriptor != nil && !p.env.Mode.Wrote(*partition.Descriptor)
+	if otherModeWroteIt || p.summaries[partition.Partition].Refusal != nil {
+		return finding{}, fmt.Errorf("%s was tiered in the other mode; go back to that, or move it over with `tierd restore`", partition)
+	}
+	storedOnly, err := p.env.Mode.StoredOnly(ctx, p.env.Admin, p.env.Bucket, partition.Partition)
+	if err != nil { // One partition with no leader must not hold up the others.
+		return finding{unchecked: err}, nil
+	}
+	stored, err := catalog.Load(ctx, p.env.Bucket, partition, nil)
+	if err != nil {
+		return finding{}, err
+	}
 	if len(stored.Unreadable) > 0 {
-		return fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
+		return finding{}, fmt.Errorf("%w; or delete it, to give its records up", stored.Unreadable[0].Damage)
 	}
 	history := stored.WithDamaged().History
 	history.Segments, err = markDamaged(stored, history.Segments, storedOnly)
 	if err != nil {
-		return err
+		return finding{}, err
 	}
 	history.LogStart, err = p.logStart(ctx, partition)
 	if err != nil {
-		return err
+		return finding{}, err
 	}
 	retention, err := p.retention(ctx, partition.Topic)
 	if err != nil {
-		return err
+		return finding{}, err
 	}
 	unexplained := markExpired(history, retention)
 	adoption := rlmm.Adoption{
@@ -66,8 +86,7 @@ func (p *Plan) addFromBucket(ctx context.Context, partition catalog.Partition) e
 		LogStart:    history.LogStart,
 		EpochStarts: history.EpochStarts,
 	}
-	p.add(partition.Partition, adoption, history.Missing(storedOnly))
-	return nil
+	return finding{Partition: newPartition(partition.Partition, adoption, history.Missing(storedOnly))}, nil
 }
 
 // markDamaged returns the segments with those damaged ones marked as deleted that sound ones cover. Other damaged ones stay

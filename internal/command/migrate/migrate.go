@@ -11,9 +11,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/internal/tiering"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
@@ -133,6 +135,7 @@ func (p *Plan) planFromPredecessor(ctx context.Context) error {
 	byName := func(a, b segment.Partition) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 	}
+	var wanted []segment.Partition
 	for _, id := range slices.SortedFunc(maps.Keys(p.summaries), byName) {
 		summary := p.summaries[id]
 		if !summary.Followed {
@@ -141,33 +144,33 @@ func (p *Plan) planFromPredecessor(ctx context.Context) error {
 		if !p.env.Cluster.Has(id) {
 			p.Left += summary.Segments
 		} else if p.isWanted(id) {
-			if err := p.addFromPredecessor(ctx, id); err != nil {
-				return err
-			}
+			wanted = append(wanted, id)
 		}
 	}
-	return nil
-}
-
-func (p *Plan) addFromPredecessor(ctx context.Context, id segment.Partition) error {
-	if p.env.Bucket != nil { // There is no bucket if the brokers have another storage manager.
-		servedBefore, err := p.env.Bucket.HasDescriptor(ctx, id)
+	for partition, err := range ordered.Map(ctx, ordered.Of(slices.Values(wanted)), catalog.ParallelReads, p.readFromPredecessor) {
 		if err != nil {
 			return err
 		}
-		if servedBefore {
-			return fmt.Errorf("tierd has served %s before, so %s is out of date; use --from-bucket", id, rlmm.PredecessorName)
-		}
+		p.Partitions = append(p.Partitions, partition)
 	}
-	copies, err := p.env.Metadata.Copies(id)
-	if err != nil {
-		return err
-	}
-	p.add(id, rlmm.Adoption{Segments: copies}, nil)
 	return nil
 }
 
-func (p *Plan) add(id segment.Partition, adoption rlmm.Adoption, missing []segment.Range) {
+func (p *Plan) readFromPredecessor(ctx context.Context, id segment.Partition) (Partition, error) {
+	if p.env.Bucket != nil { // There is no bucket if the brokers have another storage manager.
+		servedBefore, err := p.env.Bucket.HasDescriptor(ctx, id)
+		if err != nil {
+			return Partition{}, err
+		}
+		if servedBefore {
+			return Partition{}, fmt.Errorf("tierd has served %s before, so %s is out of date; use --from-bucket", id, rlmm.PredecessorName)
+		}
+	}
+	copies, err := p.env.Metadata.Copies(id)
+	return newPartition(id, rlmm.Adoption{Segments: copies}, nil), err
+}
+
+func newPartition(id segment.Partition, adoption rlmm.Adoption, missing []segment.Range) Partition {
 	partition := Partition{Topic: id.Topic, Index: id.Index, Missing: missing, id: id, adoption: adoption}
 	for _, m := range adoption.Segments {
 		if m.State == segment.CopyFinished {
@@ -175,7 +178,7 @@ func (p *Plan) add(id segment.Partition, adoption rlmm.Adoption, missing []segme
 			partition.Bytes += m.Size
 		}
 	}
-	p.Partitions = append(p.Partitions, partition)
+	return partition
 }
 
 // Apply records the plan's partitions. If it is cut off, a new plan holds what is left. Unless gaps

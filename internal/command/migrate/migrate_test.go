@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -211,6 +212,35 @@ func TestMissingOffsetsStopAnImport(t *testing.T) {
 			must(t, err)
 			if served != (c.refusal == "") {
 				t.Errorf("served is %v", served)
+			}
+		})
+	}
+}
+
+func TestPartitionsArePlannedSideBySideAndInOrder(t *testing.T) {
+	for count, inSeries := range map[int]int{8: 12, 80: 40} {
+		synctest.Test(t, func(t *testing.T) {
+			e := newEnv(t, tiering.Offload, &testCluster{logStart: 3})
+			store := fake.NewStore()
+			var err error
+			e.Bucket, err = rsm.New(store, rsm.Options{})
+			must(t, err)
+			for _, segments := range fake.FillTopics(t, e.Bucket, count) {
+				p := segments[0].ID.Partition
+				e.Cluster.Topics[p.Topic] = admin.Topic{ID: p.TopicID}
+			}
+			delay := fake.NewDelay()
+			store.SetHook(delay.Hook)
+			plan, err := NewPlan(t.Context(), e, Request{FromBucket: true})
+			must(t, err)
+			delay.Check(t, "the plan", inSeries, rsm.ParallelListings)
+			for i, p := range plan.Partitions {
+				if p.id != fake.TopicPartition(i) || p.Segments != 3 || p.Missing != nil {
+					t.Errorf("partition %d is %+v", i, p)
+				}
+			}
+			if len(plan.Partitions) != count {
+				t.Errorf("%d of %d partitions are planned", len(plan.Partitions), count)
 			}
 		})
 	}

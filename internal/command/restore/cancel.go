@@ -10,6 +10,7 @@ import (
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/internal/seed"
 	"github.com/tierd/tierd/segment"
 )
@@ -122,10 +123,20 @@ func (lock *restoreLock) planCancel(ctx context.Context) (c cancellation, err er
 	if i := slices.IndexFunc(stored, func(t catalog.Topic) bool { return t.ID == command.Source }); i >= 0 {
 		source = stored[i]
 	}
-	for i := range int32(len(command.Seeds)) {
-		if err := c.addPartition(ctx, lock.env, source.Partition(i), lock.targetPartition(i)); err != nil {
+	indexes := make([]int32, len(command.Seeds))
+	for i := range indexes {
+		indexes[i] = int32(i)
+	}
+	planPartition := func(ctx context.Context, i int32) (ofPartition cancellation, err error) {
+		err = ofPartition.addPartition(ctx, lock.env, source.Partition(i), lock.targetPartition(i))
+		return ofPartition, err
+	}
+	for ofPartition, err := range ordered.Map(ctx, ordered.Of(slices.Values(indexes)), parallelPartitions, planPartition) {
+		if err != nil {
 			return c, err
 		}
+		c.garbage = append(c.garbage, ofPartition.garbage...)
+		c.onlyCopies += ofPartition.onlyCopies
 	}
 	if c.deletesTopic && c.onlyCopies > 0 {
 		return c, fmt.Errorf("the source no longer has %s that %s has copied; finish the restore, or delete the topic first",
