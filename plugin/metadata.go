@@ -3,7 +3,6 @@ package plugin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -36,6 +35,7 @@ type metadata struct {
 	clusterID   string
 	manager     *rlmm.Manager
 	broker      tiering.Broker
+	leaderships *tiering.Leaderships
 	undone      undoneGuard
 	lookups     lookups
 	steps       stepDetector
@@ -80,6 +80,7 @@ func (s *session) configureMetadata(ctx context.Context, settings map[string]str
 		clusterID:   c.ClusterID,
 		manager:     cluster.NewManager(broker.ID, broker.Mode, opened, s.health.Report),
 		broker:      broker,
+		leaderships: tiering.NewLeaderships(broker),
 		undone:      undoneGuard{leaders: tiering.NewLeaders(broker)},
 		lookups:     lookups{byID: map[segment.ID]*lookup{}},
 		unexplained: unexplainedLog{log: s.log, warned: map[segment.Partition]time.Time{}},
@@ -174,30 +175,16 @@ func (m *metadata) query(ctx context.Context, o op, r *request) ([]byte, error) 
 		return kbin.AppendInt64(nil, size), err
 	case opList:
 		// The shim names the last segment of the page before, or gives a negative offset for the first page.
-		var after *segment.Metadata
-		if offset >= 0 {
-			after = &segment.Metadata{ID: segment.ID{UUID: afterID}, StartOffset: offset}
-		} else if err := m.checkLeader(ctx, p); err != nil {
-			return nil, err
+		var page []segment.Metadata
+		var err error
+		if offset < 0 {
+			page, err = m.firstPage(ctx, p, epoch, limit)
+		} else {
+			after := &segment.Metadata{ID: segment.ID{UUID: afterID}, StartOffset: offset}
+			page, err = m.manager.List(ctx, p, epoch, after, limit)
 		}
-		page, err := m.manager.List(ctx, p, epoch, after, limit)
 		m.dateFillers(page)
 		return encodeSegments(page...), err
 	}
 	return nil, errMalformed
-}
-
-// checkLeader fails unless the broker may be shown the segments of p. It comes before each
-// listing, as the broker raises its log start by that, and chooses what to delete.
-func (m *metadata) checkLeader(ctx context.Context, p segment.Partition) error {
-	if !m.hasOurStorage() {
-		return nil // The check reads the broker's files, and a daemon that uploads nothing may not see them.
-	}
-	if err := m.manager.Ready(ctx, p); err != nil {
-		return err
-	}
-	if err := m.broker.CheckEpochs(ctx, m.manager, p); err != nil {
-		return fmt.Errorf("%w: %w", rlmm.ErrNotReady, err)
-	}
-	return nil
 }

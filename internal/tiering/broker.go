@@ -82,12 +82,23 @@ func (b Broker) readLog(ctx context.Context, p segment.Partition) (logdir.Log, e
 // ErrShortEpochs means that a leader would drop stored records, as it lacks their leader epochs.
 var ErrShortEpochs = errors.New("the leader lacks the leader epochs of stored records")
 
+// HasEpochs reports whether this broker leads p, and has the leader epochs back to its log start.
+func (b Broker) HasEpochs(ctx context.Context, p segment.Partition) bool {
+	return hasEpoch(b.logStart(ctx, p))
+}
+
+func hasEpoch(start admin.Offset) bool { return start.Err == nil && start.Epoch >= 0 }
+
+func (b Broker) logStart(ctx context.Context, p segment.Partition) admin.Offset {
+	return b.Admin.Offsets(ctx, admin.Query{Broker: b.ID, Place: admin.LogStart}, p)[0]
+}
+
 // CheckEpochs fails unless this broker may be shown the segments of p. A leader
 // whose epochs do not reach back to its log start raises that to the first
 // segment that it can place, and then deletes the others.
 func (b Broker) CheckEpochs(ctx context.Context, metadata Metadata, p segment.Partition) error {
-	start := b.Admin.Offsets(ctx, admin.Query{Broker: b.ID, Place: admin.LogStart}, p)[0]
-	if start.Err == nil && start.Epoch >= 0 {
+	start := b.logStart(ctx, p)
+	if hasEpoch(start) {
 		return nil
 	}
 	retention, err := b.Retention(ctx, p)
