@@ -39,6 +39,8 @@ type broker interface {
 	ledPartitions(ctx context.Context) ([]ledPartition, error)
 	// offsets returns the log start and the last stable offset. It fails unless the broker still leads in led's epoch.
 	offsets(ctx context.Context, led ledPartition) (start, stable int64, err error)
+	// allOffsets returns them for each of some partitions, in their order. They are nil for one that the broker does not answer for.
+	allOffsets(ctx context.Context, partitions []segment.Partition) []*brokerOffsets
 	trim(ctx context.Context, led ledPartition, offset int64) error
 }
 
@@ -113,6 +115,20 @@ func (b kafkaBroker) offsets(ctx context.Context, led ledPartition) (start, stab
 	}
 	stable, err = ask(admin.LastStable)
 	return start, stable, err
+}
+
+func (b kafkaBroker) allOffsets(ctx context.Context, partitions []segment.Partition) []*brokerOffsets {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	starts := b.admin.Offsets(ctx, admin.Query{Broker: b.id, Place: admin.LogStart}, partitions...)
+	stables := b.admin.Offsets(ctx, admin.Query{Broker: b.id, Place: admin.LastStable}, partitions...)
+	all := make([]*brokerOffsets, len(partitions))
+	for i := range partitions {
+		if starts[i].Err == nil && stables[i].Err == nil {
+			all[i] = &brokerOffsets{start: starts[i].Offset, stable: stables[i].Offset}
+		}
+	}
+	return all
 }
 
 // trim checks the topic's id and the leader epoch just before its DeleteRecords, which carries neither.

@@ -50,6 +50,11 @@ type plan struct {
 	copies []int
 }
 
+func (p plan) isEmpty() bool {
+	recordsNothing := len(p.holes) == 0 && p.dropped == 0 && len(p.epochs) == 0 && p.logStart == noOffset && len(p.expired) == 0
+	return recordsNothing && p.trim == noOffset && len(p.copies) == 0
+}
+
 // decide has no side effects, so every rule on what is deleted and trimmed can be tested as a table.
 func decide(s state) plan {
 	p := plan{logStart: noOffset, trim: noOffset}

@@ -113,19 +113,9 @@ func run(ctx context.Context, o Options, b broker) error {
 func (m *manager) assign(
 	ctx context.Context, running *sync.WaitGroup, old map[leadership]*worker, partitions []ledPartition,
 ) map[leadership]*worker {
-	queryCtx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	workers := map[leadership]*worker{}
-	for _, led := range partitions {
-		m.Report("offloading the topic "+led.Topic, led.refusal)
-		// A topic that no longer asks to be tiered keeps its stored segments, and a worker must expire them.
-		if !led.policy.tiered {
-			known, _ := m.Metadata.Knows(queryCtx, led.Partition) // Without the metadata, a worker could do nothing either.
-			if !known {
-				continue
-			}
-		}
-		key := leadership{led.Partition, led.epoch}
+	for _, a := range m.assignments(ctx, m.needingWorkers(ctx, partitions)) {
+		key := leadership{a.led.Partition, a.led.epoch}
 		w := old[key]
 		delete(old, key)
 		if w == nil {
@@ -135,7 +125,7 @@ func (m *manager) assign(
 		case <-w.wake: // The worker has not taken the last settings yet, and only the newest count.
 		default:
 		}
-		w.wake <- led
+		w.wake <- a
 		workers[key] = w
 	}
 	for _, w := range old {
@@ -144,9 +134,27 @@ func (m *manager) assign(
 	return workers
 }
 
+// needingWorkers returns the partitions that are tiered, or were.
+func (m *manager) needingWorkers(ctx context.Context, partitions []ledPartition) (needing []ledPartition) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for _, led := range partitions {
+		m.Report("offloading the topic "+led.Topic, led.refusal)
+		// A topic that no longer asks to be tiered keeps its stored segments, and a worker must expire them.
+		if !led.policy.tiered {
+			known, _ := m.Metadata.Knows(ctx, led.Partition) // Without the metadata, a worker could do nothing either.
+			if !known {
+				continue
+			}
+		}
+		needing = append(needing, led)
+	}
+	return needing
+}
+
 func (m *manager) startWorker(ctx context.Context, running *sync.WaitGroup) *worker {
 	ctx, stop := context.WithCancel(ctx)
-	w := &worker{manager: m, wake: make(chan ledPartition, 1), stop: stop}
+	w := &worker{manager: m, wake: make(chan assignment, 1), stop: stop}
 	running.Go(func() { w.run(ctx) })
 	return w
 }

@@ -43,6 +43,9 @@ type rig struct {
 	led          []ledPartition
 	starts, ends map[int32]int64
 	trimError    error
+	// requests counts the questions about offsets, and the reads of the metadata topic.
+	requests     int
+	onAllOffsets func()
 }
 
 func (r *rig) ledPartitions(context.Context) ([]ledPartition, error) {
@@ -54,10 +57,25 @@ func (r *rig) ledPartitions(context.Context) ([]ledPartition, error) {
 func (r *rig) offsets(_ context.Context, l ledPartition) (int64, int64, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.requests++
 	if !slices.Contains(r.led, l) {
 		return 0, 0, kerr.NotLeaderForPartition
 	}
 	return r.starts[l.Index], r.ends[l.Index], nil
+}
+
+func (r *rig) allOffsets(_ context.Context, partitions []segment.Partition) (all []*brokerOffsets) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.requests++
+	for _, p := range partitions {
+		all = append(all, &brokerOffsets{start: r.starts[p.Index], stable: r.ends[p.Index]})
+	}
+	if r.onAllOffsets != nil {
+		r.onAllOffsets()
+		r.onAllOffsets = nil
+	}
+	return all
 }
 
 func (r *rig) trim(_ context.Context, l ledPartition, offset int64) (err error) {
@@ -97,7 +115,11 @@ func inRig(t *testing.T, test func(r *rig)) {
 		r := &rig{T: t, dir: t.TempDir(), store: fake.NewStore(), starts: map[int32]int64{}, ends: map[int32]int64{}}
 		bucket, err := rsm.New(r.store, rsm.Options{})
 		must(t, err)
-		r.metadata = rlmm.New(fake.NewLog(1), rlmm.Options{BrokerID: 1, Bucket: bucket, Offload: true})
+		counted := fake.NewLog(1).Through(func(_ context.Context, _ string, do func() error) error {
+			r.locked(func() { r.requests++ })
+			return do()
+		})
+		r.metadata = rlmm.New(counted, rlmm.Options{BrokerID: 1, Bucket: bucket, Offload: true})
 		var running sync.WaitGroup
 		t.Cleanup(running.Wait)
 		running.Go(func() { r.metadata.Run(t.Context()) })

@@ -32,7 +32,7 @@ var errLeadershipMoving = errors.New("the leadership is moving")
 type worker struct {
 	*manager
 	// wake asks for a round, and carries the partition's latest settings.
-	wake chan ledPartition
+	wake chan assignment
 	stop context.CancelFunc
 
 	// These two carry over into the next round's state.
@@ -52,7 +52,7 @@ type worker struct {
 }
 
 func (w *worker) run(ctx context.Context) {
-	var led ledPartition
+	var a assignment
 	var failingSince time.Time
 	var moreToCopy bool
 	for {
@@ -62,7 +62,7 @@ func (w *worker) run(ctx context.Context) {
 			select {
 			case <-ctx.Done():
 				return
-			case led = <-w.wake:
+			case a = <-w.wake:
 				w.backlog = backlog{}
 			}
 		}
@@ -70,12 +70,16 @@ func (w *worker) run(ctx context.Context) {
 			return
 		}
 		var err error
-		moreToCopy, err = w.round(ctx, led)
+		if moreToCopy || !w.skipIfIdle(ctx, a) {
+			moreToCopy, err = w.round(ctx, a.led)
+		} else {
+			err = a.led.shareGroupsErr
+		}
 		w.rounds.Release(1)
 		if err == nil {
 			failingSince = time.Time{}
 		} else {
-			err = fmt.Errorf("%s: %w", led.Partition, err)
+			err = fmt.Errorf("%s: %w", a.led.Partition, err)
 			if failingSince.IsZero() {
 				failingSince = time.Now()
 			}
@@ -117,7 +121,7 @@ func (w *worker) round(ctx context.Context, led ledPartition) (moreToCopy bool, 
 	if err != nil {
 		return false, err
 	}
-	if !w.claimRechecked && s.history.LogStart > 0 {
+	if w.mustRecheckClaim(s) {
 		// After a failure the next round tries again. The daemon's probe reports a store that fails.
 		err := w.recheckClaim(ctx, led)
 		w.claimRechecked = err == nil
@@ -146,7 +150,7 @@ func (w *worker) round(ctx context.Context, led ledPartition) (moreToCopy bool, 
 func (w *worker) readState(ctx context.Context, led ledPartition, folder logdir.Folder) (s state, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	s = state{now: time.Now(), policy: led.policy, leaderEpoch: led.epoch, expectedStart: w.expectedStart, firstUnread: led.firstUnread}
+	s = w.newState(led)
 	// The epochs come first, because a trim cuts them, and they must reach back to the broker's log start.
 	s.epochs, err = folder.Epochs()
 	if err != nil {
@@ -157,18 +161,34 @@ func (w *worker) readState(ctx context.Context, led ledPartition, folder logdir.
 	if err != nil {
 		return s, err
 	}
-	if last := s.epochs[len(s.epochs)-1]; last.Epoch != led.epoch {
-		return s, fmt.Errorf("its checkpoint ends with epoch %d, not %d: %w", last.Epoch, led.epoch, errLeadershipMoving)
+	if err := s.checkLeaderEpoch(); err != nil {
+		return s, err
 	}
 	s.local, err = listLocal(folder, w.previousLocal)
 	if err != nil {
 		return s, err
 	}
-	s.previousLocal = w.previousLocal
 	w.previousLocal = s.local
 	s.history, err = w.Metadata.History(ctx, led.Partition)
 	return s, err
 }
+
+// newState returns a state with all that is known before the broker is asked.
+func (w *worker) newState(led ledPartition) state {
+	return state{
+		now: time.Now(), policy: led.policy, leaderEpoch: led.epoch, firstUnread: led.firstUnread,
+		expectedStart: w.expectedStart, previousLocal: w.previousLocal,
+	}
+}
+
+func (s state) checkLeaderEpoch() error {
+	if last := s.epochs[len(s.epochs)-1]; last.Epoch != s.leaderEpoch {
+		return fmt.Errorf("its checkpoint ends with epoch %d, not %d: %w", last.Epoch, s.leaderEpoch, errLeadershipMoving)
+	}
+	return nil
+}
+
+func (w *worker) mustRecheckClaim(s state) bool { return !w.claimRechecked && s.history.LogStart > 0 }
 
 func (w *worker) recheckClaim(ctx context.Context, led ledPartition) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
