@@ -89,6 +89,7 @@ func (l *Listed) add(suffix string, o Object) {
 func (b *Bucket) listSegment(ctx context.Context, m segment.Metadata) (Listed, error) {
 	l := newListed(m)
 	for _, baseKey := range b.baseKeys(m) {
+		ctx := WithWantedKeys(ctx, baseKey+indexesSuffix, baseKey+logSuffix, baseKey+manifestSuffix)
 		for o, err := range b.store.List(ctx, baseKey+".", "") {
 			if err != nil {
 				return l, fmt.Errorf("list %s: %w", b.shown(baseKey), err)

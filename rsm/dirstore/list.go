@@ -82,6 +82,23 @@ func (f folder) walk(prefix, after string, use func(entry) error) error {
 	return nil
 }
 
+// find calls use for the files of those keys that exist. Unlike walk, it does not read their folder, which may be large.
+func (f folder) find(keys []string, use func(entry) error) error {
+	for _, key := range keys {
+		info, err := f.Lstat(pathOf(key))
+		if isAbsent(err) {
+			continue
+		}
+		if err == nil && !info.IsDir() {
+			err = use(entry{DirEntry: fs.FileInfoToDirEntry(info), key: key, path: pathOf(key)})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // errStopped ends a walk whose caller wants no more.
 var errStopped = errors.New("the listing was stopped")
 
@@ -91,7 +108,7 @@ func isFailure(err error) bool { return err != nil && !errors.Is(err, errStopped
 func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Object, error] {
 	return func(yield func(rsm.Object, error) bool) {
 		err := s.withFolder(ctx, func(f folder) error {
-			return f.walk(prefix, after, func(e entry) error {
+			use := func(e entry) error {
 				o, err := e.object()
 				if isAbsent(err) {
 					return nil // It has just been deleted.
@@ -103,7 +120,11 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Ob
 					return errStopped
 				}
 				return nil
-			})
+			}
+			if keys := rsm.WantedKeys(ctx); keys != nil {
+				return f.find(keys, use)
+			}
+			return f.walk(prefix, after, use)
 		})
 		if isFailure(err) {
 			yield(rsm.Object{}, err)
