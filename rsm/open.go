@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,6 +21,7 @@ type Segment struct {
 	baseKey string
 	codec   codec
 	indexes [indexCount][]byte
+	aborts  segment.AbortSearch
 	// isThin says that the offset index and the time index have only some of their entries.
 	isThin bool
 }
@@ -83,7 +85,13 @@ func (b *Bucket) open(ctx context.Context, baseKey string, m segment.Metadata, c
 	if err := s.acceptIndexes(indexes, cache); err != nil {
 		return nil, err
 	}
+	s.aborts = segment.NewAbortSearch(s.indexes[segment.TransactionIndex])
 	return s, nil
+}
+
+// Aborted yields the entries of the transaction index that end at or after offsets.First, and begin at or before offsets.Last.
+func (s *Segment) Aborted(offsets segment.Range) iter.Seq[segment.AbortedTransaction] {
+	return s.aborts.Overlapping(s.indexes[segment.TransactionIndex], offsets)
 }
 
 // checkAgainst fails if the manifest contradicts the metadata m.
@@ -143,7 +151,7 @@ func (s *Segment) Memory() int64 {
 		// A compressed chunk has 8 bytes in the layout, and up to 4 in the manifest.
 		perChunk = 12
 	)
-	size := fixed + s.StoredSize/BlockSize*crcSize + int64(len(s.layout.starts))*perChunk
+	size := fixed + s.StoredSize/BlockSize*crcSize + int64(len(s.layout.starts))*perChunk + s.aborts.Memory()
 	for _, index := range s.indexes {
 		size += int64(len(index))
 	}

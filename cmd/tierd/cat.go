@@ -87,6 +87,7 @@ func (f *catFlags) printRecords(ctx context.Context, out *report, query records.
 		warn(err)
 		incomplete = true
 	}
+	printer := records.NewPrinter(out.out)
 	remaining := f.count // With no limit, this begins below 0, and so never reaches it.
 	for _, p := range topic.Partitions {
 		if remaining == 0 || p.Stray || !isSelected(p, f.partition) {
@@ -96,7 +97,7 @@ func (f *catFlags) printRecords(ctx context.Context, out *report, query records.
 			query.Notice(p.DescriptorError)
 		}
 		err := query.Read(ctx, p, func(r batch.Record) (more bool) {
-			out.object(records.NewLine(p.Index, r))
+			printer.Print(p.Index, r)
 			remaining--
 			return remaining != 0 && ctx.Err() == nil
 		})

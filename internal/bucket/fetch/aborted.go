@@ -9,18 +9,24 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// Aborted returns the aborted transactions that overlap m. The segments after m are given in later.
-// A transaction that began at or after the offset undecided may have been aborted and
-// still be missing, as those segments end before it does.
+// Aborted is [Reader.AbortedIn] for all offsets of m.
 func (r *Reader) Aborted(
 	ctx context.Context, m segment.Metadata, later iter.Seq[segment.Metadata],
+) (aborted []segment.AbortedTransaction, undecided int64, err error) {
+	return r.AbortedIn(ctx, m, segment.Range{First: m.StartOffset, Last: m.EndOffset}, later)
+}
+
+// AbortedIn returns the aborted transactions that overlap some offsets of m. The segments after m are given in later.
+// A transaction that began at or after the offset undecided may have been aborted and
+// still be missing, as those segments end before it does.
+func (r *Reader) AbortedIn(
+	ctx context.Context, m segment.Metadata, offsets segment.Range, later iter.Seq[segment.Metadata],
 ) (aborted []segment.AbortedTransaction, undecided int64, err error) {
 	s, err := r.Open(ctx, m)
 	if err != nil {
 		return nil, 0, err
 	}
-	index, _ := s.Index(segment.TransactionIndex) // A segment that lacks one has no entries.
-	aborted = slices.Collect(segment.AbortedIn(index))
+	aborted = slices.Collect(s.Aborted(offsets))
 	if s.KnowsAborted {
 		return aborted, math.MaxInt64, nil
 	}
@@ -36,9 +42,8 @@ func (r *Reader) Aborted(
 		if err != nil {
 			return nil, 0, err
 		}
-		index, _ = s.Index(segment.TransactionIndex)
-		for a := range segment.AbortedIn(index) {
-			if a.First <= m.EndOffset && a.Last > m.EndOffset {
+		for a := range s.Aborted(segment.Range{First: m.EndOffset + 1, Last: m.EndOffset}) { // These reach across the end of m.
+			if a.First <= offsets.Last {
 				aborted = append(aborted, a)
 			}
 		}

@@ -11,13 +11,12 @@ type windowBuffer [fetchBytes + 2*blockSize]byte
 
 var windowPool = sync.Pool{New: func() any { return new(windowBuffer) }}
 
-// Batches passes each batch of m to use, from the first that reaches offset
-// on, until use returns false. The batch's bytes are valid only during the
-// call. It returns where in the log the last batch that it passed starts, or
-// where the log ends if use wanted more.
-func (r *Reader) Batches(
-	ctx context.Context, m segment.Metadata, offset int64, use func(b segment.Batch, data []byte) bool,
-) (at int64, err error) {
+// ScanMemory is the most that one [Reader.Scan] holds, whatever the size of the batches.
+const ScanMemory = fetchBytes + maxHeldBatch + 4*blockSize
+
+// Scan passes each batch of m to use, from the first that reaches offset on, until use returns false. It
+// returns where in the log the last batch that it passed starts, or where the log ends if use wanted more.
+func (r *Reader) Scan(ctx context.Context, m segment.Metadata, offset int64, use func(Batch) bool) (at int64, err error) {
 	r.Expect(m, offset)
 	s, err := r.Open(ctx, m)
 	if err != nil {
@@ -38,7 +37,7 @@ func (r *Reader) Batches(
 			return 0, err
 		}
 		if b.LastOffset >= offset {
-			wantsMore := use(b, w.from(at)[:b.Size])
+			wantsMore := use(b)
 			if !wantsMore {
 				break
 			}
@@ -48,8 +47,26 @@ func (r *Reader) Batches(
 	return at, nil
 }
 
+// Batches is [Reader.Scan] for a caller that needs all bytes of each batch at once. They are valid only during the call.
+func (r *Reader) Batches(
+	ctx context.Context, m segment.Metadata, offset int64, use func(b segment.Batch, data []byte) bool,
+) (int64, error) {
+	var loadErr error
+	at, err := r.Scan(ctx, m, offset, func(b Batch) bool {
+		data := b.data
+		if b.large != nil {
+			data, loadErr = b.AppendTo(nil)
+		}
+		return loadErr == nil && use(b.Batch, data)
+	})
+	if loadErr != nil {
+		return 0, loadErr
+	}
+	return at, err
+}
+
 // Position returns where in m's log the first batch that reaches offset
 // starts, or where the log ends if there is none.
 func (r *Reader) Position(ctx context.Context, m segment.Metadata, offset int64) (int64, error) {
-	return r.Batches(ctx, m, offset, func(segment.Batch, []byte) bool { return false })
+	return r.Scan(ctx, m, offset, func(Batch) bool { return false })
 }

@@ -150,7 +150,7 @@ func (r *Reader) prefetchEarly(m segment.Metadata, opening *loading[*rsm.Segment
 }
 
 // Read returns verified bytes of m's log from position on: at least want of
-// them, unless the log ends first. It uses buf's capacity. The first read of a
+// them, unless the log or a batch of over 2 MiB ends first. It uses buf's capacity. The first read of a
 // stream must be at the start of a batch, and each later one where the last ended.
 func (r *Reader) Read(ctx context.Context, buf []byte, m segment.Metadata, position int64, want int) (data []byte, err error) {
 	if position < 0 || position > m.Size {
@@ -175,6 +175,9 @@ func (r *Reader) Read(ctx context.Context, buf []byte, m segment.Metadata, posit
 		b, err := w.batch(ctx, at)
 		if err != nil {
 			return nil, err
+		}
+		if b.large != nil {
+			return w.endWithLarge(position, b)
 		}
 		at += b.Size
 	}

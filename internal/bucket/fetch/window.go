@@ -9,10 +9,6 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// maxBatchSize bounds the memory for one batch. It is the most that a broker
-// accepts by default in one request (socket.request.max.bytes).
-const maxBatchSize = 100 << 20
-
 // A window is a stretch of a log, in memory.
 type window struct {
 	reader  *Reader
@@ -31,10 +27,8 @@ type window struct {
 }
 
 func (r *Reader) newWindow(s *rsm.Segment, buf []byte, position int64) *window {
-	w := &window{reader: r, segment: s, object: objectOf(s), buf: buf[:0], start: position}
-	if !s.Transformed() {
-		w.start -= position % blockSize
-	}
+	w := &window{reader: r, segment: s, object: objectOf(s), buf: buf}
+	w.restart(position)
 	if !s.Checksummed {
 		w.checker = segment.NewChecker(s.Metadata, position)
 	}
@@ -42,15 +36,28 @@ func (r *Reader) newWindow(s *rsm.Segment, buf []byte, position int64) *window {
 	return w
 }
 
+// restart empties the window, and moves it to position.
+func (w *window) restart(position int64) {
+	w.buf = w.buf[:0]
+	w.start = position
+	if !w.segment.Transformed() {
+		w.start -= position % blockSize
+	}
+}
+
 func (w *window) end() int64 { return w.start + int64(len(w.buf)) }
 
 func (w *window) from(position int64) []byte { return w.buf[position-w.start:] }
 
-// slide drops what lies before position, which the window has reached.
+// slide drops what lies before position.
 func (w *window) slide(position int64) {
-	kept := copy(w.buf, w.from(position))
-	w.buf = w.buf[:kept]
-	w.start = position
+	if position < w.end() {
+		kept := copy(w.buf, w.from(position))
+		w.buf = w.buf[:kept]
+		w.start = position
+	} else {
+		w.restart(position)
+	}
 	w.sequential = w.reader.ahead.recordRead(w.segment.Metadata, position)
 }
 
@@ -76,40 +83,54 @@ func (w *window) appendBlock(ctx context.Context) (err error) {
 	return err
 }
 
-// batch extends the window over the batch at a position, checks it, and makes it ready to be served.
-// It must be called for each batch in turn.
-func (w *window) batch(ctx context.Context, at int64) (b segment.Batch, err error) {
+// batch checks the batch at a position, and makes it ready to be served. It extends
+// the window over the batch, unless that is large. It must be called for each batch in turn.
+func (w *window) batch(ctx context.Context, at int64) (b Batch, err error) {
 	s := w.segment
 	if err := w.extend(ctx, min(at+segment.BatchHeaderSize, s.End)); err != nil {
 		return b, err
 	}
-	b, err = segment.ParseBatch(w.from(at))
-	if err == nil && b.Size > min(s.End-at, maxBatchSize) {
-		err = fmt.Errorf("%w: a batch claims %d bytes", segment.ErrCorrupt, b.Size)
+	b.Batch, err = segment.ParseBatch(w.from(at))
+	if err == nil && b.Size > s.End-at {
+		err = fmt.Errorf("%w: a batch claims %d bytes, and the log has only %d more", segment.ErrCorrupt, b.Size, s.End-at)
 	}
 	if err != nil {
-		return b, w.dropDamaged(at, fmt.Errorf("at byte %d: %w", at, err))
+		return b, w.dropDamaged(at, w.end(), fmt.Errorf("at byte %d: %w", at, err))
+	}
+	if s.Restored {
+		b.LeaderEpoch = s.Epochs[0].Epoch
+	}
+	if b.Size > maxHeldBatch {
+		b.large = &largeBatch{ctx: ctx, window: w, start: at, end: at + b.Size}
+		if w.checker != nil {
+			err = b.large.check(w.checker)
+		}
+		return b, err
 	}
 	if err := w.extend(ctx, at+b.Size); err != nil {
 		return b, err
 	}
+	b.data = w.from(at)[:b.Size]
 	if w.checker != nil {
-		if _, err := w.checker.Write(w.from(at)[:b.Size]); err != nil {
-			return b, w.dropDamaged(at, err)
+		if _, err := w.checker.Write(b.data); err != nil {
+			return b, w.dropDamaged(at, w.end(), err)
 		}
 	}
-	if s.Restored {
-		// A Java group would commit the old epoch, and after a restart wait for the partition to reach it.
-		b.LeaderEpoch = s.Epochs[0].Epoch
-		segment.SetLeaderEpoch(w.from(at), b.LeaderEpoch)
-	}
+	w.setServedEpoch(b.data)
 	return b, nil
 }
 
-// dropDamaged removes from the caches what was read from a position on, and returns err with the object's key.
+// setServedEpoch gives a batch of a restored segment the epoch of its new partition.
+// A Java group would commit the old epoch, and after a restart wait for the partition to reach it.
+func (w *window) setServedEpoch(batch []byte) {
+	if w.segment.Restored {
+		segment.SetLeaderEpoch(batch, w.segment.Epochs[0].Epoch)
+	}
+}
+
+// dropDamaged removes from the caches what was read from at up to end, and returns err with the object's key.
 // The bytes may have been damaged on the way here, and then a new download is sound.
-func (w *window) dropDamaged(at int64, err error) error {
-	end := w.end()
+func (w *window) dropDamaged(at, end int64, err error) error {
 	if s := w.segment; s.Transformed() {
 		for position := at; position < end; position = s.Unit(position).End {
 			w.reader.units.forget(unitKey{w.object.Owner, s.Unit(position).Start})

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
@@ -68,7 +66,8 @@ func (q Query) Read(ctx context.Context, p catalog.Partition, use func(batch.Rec
 // all later records are wanted, whatever their time.
 type cursor struct {
 	Query
-	use func(batch.Record) bool
+	use     func(batch.Record) bool
+	decoder batch.Decoder
 }
 
 // seeking reports whether the cursor still looks for the first record from At on.
@@ -99,12 +98,12 @@ func (c *cursor) readSpan(ctx context.Context, span segment.Span, later iter.Seq
 		}
 		span.First = max(span.First, segment.FloorOffset(*span.Segment, index, c.At.UnixMilli()))
 	}
-	hidden, err := c.hiddenTransactions(ctx, *span.Segment, later)
+	hidden, err := c.hiddenTransactions(ctx, span, later)
 	if err != nil {
 		return err
 	}
 	var stopped error
-	_, err = c.Reader.Batches(ctx, *span.Segment, span.First, func(b segment.Batch, data []byte) (more bool) {
+	_, err = c.Reader.Scan(ctx, *span.Segment, span.First, func(b fetch.Batch) (more bool) {
 		if b.FirstOffset > span.Last {
 			return false
 		}
@@ -114,10 +113,10 @@ func (c *cursor) readSpan(ctx context.Context, span segment.Span, later iter.Seq
 			stopped = errStop
 			return false
 		}
-		if b.Control || hidden.isAborted(b) {
+		if b.Control || hidden.isAborted(b.Batch) {
 			return true
 		}
-		stopped = c.passRecords(span, data)
+		stopped = c.passRecords(span, b)
 		return stopped == nil
 	})
 	if err != nil {
@@ -127,47 +126,24 @@ func (c *cursor) readSpan(ctx context.Context, span segment.Span, later iter.Seq
 }
 
 // passRecords passes on the wanted records of one batch.
-func (c *cursor) passRecords(span segment.Span, data []byte) error {
-	records, err := batch.Records(data)
+func (c *cursor) passRecords(span segment.Span, b fetch.Batch) error {
+	if c.seeking() && b.MaxTimestamp < c.At.UnixMilli() {
+		return nil
+	}
+	isWanted := func(r batch.Record) bool {
+		tooOld := c.seeking() && r.Timestamp < c.At.UnixMilli()
+		return r.Offset >= span.First && !tooOld
+	}
+	var stopped error
+	err := c.decoder.Records(b, isWanted, func(r batch.Record) (more bool) {
+		c.At = time.Time{}
+		if !c.use(r) {
+			stopped = errStop
+		}
+		return stopped == nil
+	})
 	if err != nil {
 		return fmt.Errorf("decode a batch of %s: %w", span.Segment.ID, err)
 	}
-	for _, r := range records {
-		tooOld := c.seeking() && r.Timestamp < c.At.UnixMilli()
-		if r.Offset < span.First || tooOld {
-			continue
-		}
-		c.At = time.Time{}
-		if !c.use(r) {
-			return errStop
-		}
-	}
-	return nil
-}
-
-// transactions are those of one segment whose records a reader must not get.
-type transactions struct {
-	abortedByProducer map[int64][]segment.Range
-	// undecidedFrom is where the first transaction begins whose outcome the bucket does not tell.
-	undecidedFrom int64
-}
-
-func (c *cursor) hiddenTransactions(ctx context.Context, m segment.Metadata, later iter.Seq[segment.Metadata]) (transactions, error) {
-	if c.Uncommitted {
-		return transactions{undecidedFrom: math.MaxInt64}, nil
-	}
-	aborted, undecidedFrom, err := c.Reader.Aborted(ctx, m, later)
-	if err != nil {
-		return transactions{}, err
-	}
-	byProducer := map[int64][]segment.Range{}
-	for _, a := range aborted {
-		byProducer[a.Producer] = append(byProducer[a.Producer], segment.Range{First: a.First, Last: a.Last})
-	}
-	return transactions{abortedByProducer: byProducer, undecidedFrom: undecidedFrom}, nil
-}
-
-func (t transactions) isAborted(b segment.Batch) bool {
-	hasBatch := func(r segment.Range) bool { return r.First <= b.FirstOffset && b.FirstOffset <= r.Last }
-	return b.Transactional && slices.ContainsFunc(t.abortedByProducer[b.Producer], hasBatch)
+	return stopped
 }

@@ -1,10 +1,13 @@
 package records_test
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"hash/crc32"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -197,7 +200,8 @@ func TestAnUndecidedTransactionEndsTheRead(t *testing.T) {
 
 func TestLine(t *testing.T) {
 	for want, r := range map[string]batch.Record{
-		`"time":"1970-01-01T00:00:01.5Z","key":"k","value":"é"`: {Timestamp: 1500, Key: []byte("k"), Value: []byte("é")},
+		`"time":"1970-01-01T00:00:01.5Z","key":"k","value":"é"`:     {Timestamp: 1500, Key: []byte("k"), Value: []byte("é")},
+		`"time":"1970-01-01T00:00:00Z","value":"\"<\n\u001b\u009b"`: {Value: []byte("\"<\n\x1b\u009b")},
 		`"value":""`:                        {Timestamp: -1, Value: []byte{}},
 		`"timestamp":-2,"keyBase64":"/w=="`: {Timestamp: -2, Key: []byte{0xff}},
 		`"timestamp":253402300800000`:       {Timestamp: 253402300800000},
@@ -207,8 +211,45 @@ func TestLine(t *testing.T) {
 	} {
 		r.Offset = 9
 		want = `{"partition":3,"offset":9,` + want + "}"
-		if got, err := json.Marshal(records.NewLine(3, r)); err != nil || string(got) != want {
-			t.Errorf("got %s, %v, want %s", got, err, want)
+		if got := printed(r); got != want+"\n" {
+			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func printed(r batch.Record) string {
+	var text strings.Builder
+	out := bufio.NewWriter(&text)
+	records.NewPrinter(out).Print(3, r)
+	_ = out.Flush()
+	return text.String()
+}
+
+func TestALongTextIsCutOnlyBetweenCharacters(t *testing.T) {
+	want := strings.Repeat("€", 20_000)
+	var line struct{ Value string }
+	if err := json.Unmarshal([]byte(printed(batch.Record{Value: []byte(want)})), &line); err != nil || line.Value != want {
+		t.Errorf("got %d other bytes, %v", len(line.Value), err)
+	}
+}
+
+func TestBytesArePrintedWithoutACopy(t *testing.T) {
+	printer := records.NewPrinter(bufio.NewWriter(io.Discard))
+	r := batch.Record{Value: bytes.Repeat([]byte{0xff}, 1<<20)}
+	if got := fake.Allocated(func() { printer.Print(3, r) }); got > 100_000 {
+		t.Errorf("a value of 1 MiB takes %d bytes more", got)
+	}
+}
+
+func TestTheFirstRecordTakesNoMemoryForTheOthers(t *testing.T) {
+	allocated := func(count int) int64 {
+		f := newFixture(t)
+		log := fake.ZerosBatch(t, "zstd", count, 100_000)
+		m := segment.Metadata{ID: segment.ID{Partition: fake.Partition}, EndOffset: int64(count - 1), Size: int64(len(log)), Epochs: []segment.Epoch{{}}}
+		f.must(f.bucket.WriteFiller(f.Context(), m, log, noIndexes, "cluster"))
+		return fake.Allocated(func() { f.expect("the first", f.read(records.Query{}, 0, 1), "", 0) })
+	}
+	if small, large := allocated(30), allocated(300); large > small+4<<20 {
+		t.Errorf("it takes %d bytes in a batch of 3 MB, and %d in one of 30 MB", small, large)
 	}
 }

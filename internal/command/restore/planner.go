@@ -192,7 +192,7 @@ func (p *planner) cut(ctx context.Context, next *plannedSegment, last int64) (er
 	}
 	next.Last = next.First - 1
 	next.maxTimestamp = noTimestamp
-	next.endPosition, err = p.reader.Batches(ctx, next.source.Metadata, next.First, func(b segment.Batch, _ []byte) bool {
+	next.endPosition, err = p.reader.Scan(ctx, next.source.Metadata, next.First, func(b fetch.Batch) bool {
 		// A transaction marker bears the broker's time, which says nothing of its records' times.
 		tooNew := !b.Control && b.MaxTimestamp > p.scope.until && b.LastOffset >= p.Start
 		if tooNew {
@@ -205,7 +205,7 @@ func (p *planner) cut(ctx context.Context, next *plannedSegment, last int64) (er
 		next.maxTimestamp = max(next.maxTimestamp, b.MaxTimestamp)
 		inSegmentBefore := len(p.planned) > 0 && b.LastOffset < p.End
 		if !inSegmentBefore {
-			open.follow(b)
+			open.follow(b.Batch)
 		}
 		return true
 	})

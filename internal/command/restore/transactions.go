@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -75,8 +76,8 @@ func (p *planner) openAfterPlanned(ctx context.Context) (openTransactions, error
 		if i > 0 {
 			offset = max(offset, p.planned[i-1].Last+1) // The segments may overlap.
 		}
-		_, err := p.reader.Batches(ctx, p.planned[i].source.Metadata, offset, func(b segment.Batch, _ []byte) bool {
-			open.follow(b)
+		_, err := p.reader.Scan(ctx, p.planned[i].source.Metadata, offset, func(b fetch.Batch) bool {
+			open.follow(b.Batch)
 			return true
 		})
 		if err != nil {
@@ -135,13 +136,15 @@ func (p *planner) abortOpen(ctx context.Context) error {
 		return err
 	}
 	index, _ := stored.Index(segment.TransactionIndex) // A missing index is the same as an empty one.
-	abortedInSource := slices.Collect(segment.AbortedIn(index))
+	abortedLater := map[int64]bool{}
+	for a := range segment.AbortedIn(index) {
+		if a.First <= last.Last && last.Last < a.Last {
+			abortedLater[a.Producer] = true
+		}
+	}
 	for _, transaction := range last.aborts {
-		wasAborted := slices.ContainsFunc(abortedInSource, func(a segment.AbortedTransaction) bool {
-			return a.Producer == transaction.Producer && a.First <= last.Last && last.Last < a.Last
-		})
 		outcome := "unknown"
-		if wasAborted {
+		if abortedLater[transaction.Producer] {
 			outcome = "aborted"
 		} else if stored.KnowsAborted {
 			outcome = "committed"

@@ -139,12 +139,10 @@ func (s *server) abortedIn(
 	ctx context.Context, log *logSnapshot, m segment.Metadata, offsets segment.Range,
 ) ([]kmsg.FetchResponseTopicPartitionAbortedTransaction, error) {
 	later := segment.SegmentsOf(log.spansFrom(m.EndOffset + 1))
-	all, _, err := s.Reader.Aborted(ctx, m, later)
+	aborted, _, err := s.Reader.AbortedIn(ctx, m, offsets, later)
 	overlapping := []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
-	for _, a := range all {
-		if a.Last >= offsets.First && a.First <= offsets.Last {
-			overlapping = append(overlapping, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
-		}
+	for _, a := range aborted {
+		overlapping = append(overlapping, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
 	}
 	return overlapping, err
 }

@@ -3,11 +3,19 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"runtime"
 	"slices"
 
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/segment"
 )
+
+// maxWindow is the most unpacked bytes that a lookup by time keeps for a codec. A broker's own zstd has the same limit.
+// docs/security.md states it.
+const maxWindow = 128 << 20
 
 // A match is the record that a lookup by time has found.
 type match struct {
@@ -99,25 +107,67 @@ func (s *server) newestInSpan(ctx context.Context, span segment.Span, least int6
 }
 
 // scan passes the records of span that are not older than least to use, while that returns true.
-// If use raises least, the batches that are older are not decoded.
+// If use raises least, the batches that are older are not decoded. It may pass a record twice.
+//
+// It begins with little memory. Where a batch needs more, it gives back all that it has, and goes on from that batch with more.
 func (s *server) scan(ctx context.Context, span segment.Span, least *int64, use func(match) bool) error {
+	scan := &timeScan{span: span, least: least, use: use, decoder: new(batch.Decoder)}
+	for {
+		release, err := s.reserveOldRead(ctx, fetch.ScanMemory+scan.decoder.Memory())
+		if err != nil {
+			return fmt.Errorf("wait for memory to look up a time in %s: %w", span.Segment.ID, err)
+		}
+		err = scan.run(ctx, s.Reader)
+		window := scan.decoder.Window()
+		scan.decoder = scan.decoder.Larger()
+		if window == maxWindow {
+			runtime.GC() // Otherwise the next lookup would take as much again before this window is collected.
+		}
+		release()
+		if !errors.Is(err, batch.ErrWindow) {
+			return err
+		}
+		if window == maxWindow {
+			return fmt.Errorf("%w, which is the limit for a lookup by time; `tierd cat --at` finds the offset", err)
+		}
+	}
+}
+
+// A timeScan is one scan under way. Its span begins at the batch that it has come to.
+type timeScan struct {
+	span    segment.Span
+	least   *int64
+	use     func(match) bool
+	decoder *batch.Decoder
+}
+
+func (t *timeScan) run(ctx context.Context, reader *fetch.Reader) error {
 	var decodeErr error
-	_, err := s.Reader.Batches(ctx, *span.Segment, span.First, func(b segment.Batch, data []byte) bool {
-		var records []batch.Record
-		if b.MaxTimestamp >= *least {
-			records, decodeErr = batch.Records(data)
+	_, err := reader.Scan(ctx, *t.span.Segment, t.span.First, func(b fetch.Batch) bool {
+		wantsMore := true
+		if b.MaxTimestamp >= *t.least {
+			wantsMore, decodeErr = t.passRecords(b)
 		}
-		for _, r := range records {
-			inSpan := span.First <= r.Offset && r.Offset <= span.Last
-			if !inSpan || r.Timestamp < *least {
-				continue
-			}
-			wantsMore := use(match{offset: r.Offset, timestamp: r.Timestamp, epoch: b.LeaderEpoch})
-			if !wantsMore {
-				return false
-			}
+		if decodeErr != nil {
+			return false
 		}
-		return decodeErr == nil && b.LastOffset < span.Last
+		t.span.First = b.LastOffset + 1
+		return wantsMore && b.LastOffset < t.span.Last
 	})
-	return cmp.Or(err, decodeErr)
+	if decodeErr != nil {
+		return fmt.Errorf("decode a batch of %s: %w", t.span.Segment.ID, decodeErr)
+	}
+	return err
+}
+
+func (t *timeScan) passRecords(b fetch.Batch) (wantsMore bool, err error) {
+	wantsMore = true
+	err = t.decoder.Times(b, func(r batch.Record) bool {
+		inSpan := t.span.First <= r.Offset && r.Offset <= t.span.Last
+		if inSpan && r.Timestamp >= *t.least {
+			wantsMore = t.use(match{offset: r.Offset, timestamp: r.Timestamp, epoch: b.LeaderEpoch})
+		}
+		return wantsMore
+	})
+	return wantsMore, err
 }
