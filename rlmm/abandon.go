@@ -34,6 +34,9 @@ func (m *Manager) trackRecordedCopies() {
 	for _, s := range m.usableShards() {
 		_ = s.view(func() error { // Client.refresh reports a shard that cannot be viewed.
 			for _, p := range s.partitions {
+				if p.openCount == 0 {
+					continue
+				}
 				for e := range p.pending {
 					if e.open() && e.starter == m.opts.BrokerID {
 						m.copies.track(p.segmentID(e))

@@ -58,6 +58,8 @@ func (s *shard) applyToPartition(e event) {
 
 func (p *partition) apply(e event) {
 	p.history.Store(nil)
+	p.totals.Store(nil)
+	p.firstDue.Store(nil)
 	switch {
 	case e.kind.namesSegment():
 		p.applyToCopy(e)
@@ -90,7 +92,13 @@ func (p *partition) applyToCopy(ev event) {
 		p.entries[e.uuid] = e
 	}
 	wasVisible := p.visible(e)
+	if e.open() {
+		p.openCount--
+	}
 	e.apply(ev)
+	if e.open() {
+		p.openCount++
+	}
 	visible := p.visible(e)
 	switch {
 	case visible && !wasVisible:

@@ -29,15 +29,53 @@ func (p *partition) sweepable() iter.Seq[*entry] {
 	return maps.Keys(p.pending)
 }
 
+// sweepableNow is sweepable, but yields nothing while all of that is in its grace, which may last for weeks.
+func (c *Client) sweepableNow(p *partition) iter.Seq[*entry] {
+	hasNone := len(p.pending) == 0 && p.deletion == nil
+	if hasNone || time.Now().Before(c.firstDue(p)) {
+		return func(func(*entry) bool) {}
+	}
+	return p.sweepable()
+}
+
+// firstDue returns a time before which a sweep has nothing to do for the copies of p. It may be earlier than need be.
+func (c *Client) firstDue(p *partition) time.Time {
+	if known := p.firstDue.Load(); known != nil {
+		return *known
+	}
+	first := time.Now().Add(time.Hour) // With nothing to wait for, it looks again then.
+	for e := range p.sweepable() {
+		hasNoGrace := !e.has(startKind) || e.abandoned || e.hasVoidAbandon()
+		if hasNoGrace {
+			first = time.Time{}
+			break
+		}
+		deletedAt, isGarbage := p.deletedAt(e)
+		end := graceEnd(deletedAt, c.graceOf(e))
+		if isGarbage && end.Before(first) {
+			first = end
+		}
+	}
+	p.firstDue.Store(&first)
+	return first
+}
+
+// deletedAt returns when e became garbage, in Unix milliseconds. A copy that queries still see is garbage only if its topic has been deleted.
+func (p *partition) deletedAt(e *entry) (at int64, isGarbage bool) {
+	switch {
+	case !p.visible(e):
+		return e.eventTime, true
+	case p.deletion != nil:
+		return p.deletion.meta.EventTime, true
+	}
+	return 0, false
+}
+
 // isDue reports whether e is garbage whose objects may be removed now.
 func (c *Client) isDue(p *partition, e *entry) bool {
-	deletedAt := e.eventTime
-	if p.visible(e) {
-		// A copy that queries still see is garbage only if its topic has been deleted.
-		if p.deletion == nil {
-			return false
-		}
-		deletedAt = p.deletion.meta.EventTime
+	deletedAt, isGarbage := p.deletedAt(e)
+	if !isGarbage {
+		return false
 	}
 	if e.abandoned {
 		return true
@@ -97,7 +135,7 @@ func (m *Manager) Garbage() (deleted, failed int64, err error) {
 	shards, err := m.readableShards()
 	led := m.ledShards()
 	count := func(p *partition) {
-		for e := range p.sweepable() {
+		for e := range m.sweepableNow(p) {
 			if !e.has(startKind) || !m.isDue(p, e) {
 				continue
 			}

@@ -3,6 +3,7 @@ package rlmm
 import (
 	"bytes"
 	"sync/atomic"
+	"time"
 
 	"github.com/google/btree"
 
@@ -38,8 +39,13 @@ type partition struct {
 	offsetRecords map[offsetRecordKey]event
 	// afterLastFinish is an offset of the shard that lies after the partition's last finish record.
 	afterLastFinish int64
-	// history is built when it is asked for, and dropped with each record.
-	history atomic.Pointer[segment.History]
+	// openCount counts the entries that are open.
+	openCount int
+	// These are worked out when they are asked for, and dropped with each record.
+	// So the work that recurs every few seconds walks only the partitions that have changed.
+	history  atomic.Pointer[segment.History]
+	totals   atomic.Pointer[Summary]
+	firstDue atomic.Pointer[time.Time]
 }
 
 func newPartition(id segment.Partition, hideFrom segment.State) *partition {

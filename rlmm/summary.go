@@ -93,13 +93,11 @@ func (m *Manager) Summaries() (map[segment.Partition]Summary, error) {
 }
 
 func (c *Client) summarize(s *shard, p *partition) Summary {
-	sum := Summary{
-		Partition: p.id,
-		Followed:  s.isPredecessor,
-		Offsets:   segment.Range{First: -1, Last: -1},
-		LogStart:  p.logStart().offset,
-		Gaps:      p.gaps(),
-	}
+	sum := c.totalsOf(p)
+	sum.Partition = p.id
+	sum.Followed = s.isPredecessor
+	sum.LogStart = p.logStart().offset
+	sum.Gaps = p.gaps()
 	if !s.isPredecessor {
 		_, err := s.servedPartition(p.id)
 		sum.Served = err == nil
@@ -113,6 +111,15 @@ func (c *Client) summarize(s *shard, p *partition) Summary {
 	if p.deletion != nil {
 		sum.Deleted = time.UnixMilli(p.deletion.meta.EventTime)
 	}
+	return sum
+}
+
+// totalsOf returns a Summary with only the fields that add up the segments of p.
+func (c *Client) totalsOf(p *partition) Summary {
+	if known := p.totals.Load(); known != nil {
+		return *known
+	}
+	sum := Summary{Offsets: segment.Range{First: -1, Last: -1}}
 	var lastCopy int64
 	for _, e := range p.entries {
 		if e.inUnexplainedGrace() {
@@ -126,6 +133,7 @@ func (c *Client) summarize(s *shard, p *partition) Summary {
 	if lastCopy > 0 {
 		sum.LastCopy = time.UnixMilli(lastCopy)
 	}
+	p.totals.Store(&sum)
 	return sum
 }
 

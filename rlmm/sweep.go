@@ -158,7 +158,7 @@ func (w *sweeper) planPartition(plan *sweepPlan, p *partition) {
 	for _, obsolete := range p.obsoleteOffsetRecords() {
 		plan.tombstones = append(plan.tombstones, obsolete.asTombstone())
 	}
-	for e := range p.sweepable() {
+	for e := range w.client.sweepableNow(p) {
 		if len(plan.segments) >= maxSweepBatch {
 			return
 		}
