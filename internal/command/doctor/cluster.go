@@ -13,17 +13,19 @@ import (
 	"github.com/tierd/tierd/rlmm"
 )
 
+// clusterTimeout bounds the checks before those of the metadata topic, and again those after. Loading
+// that topic has no bound but that of each request, as it takes longer the more segments there are.
 const clusterTimeout = 12 * time.Second
 
 func (c *checker) checkCluster(ctx context.Context) {
 	const check = "broker"
-	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	bounded, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
 	if c.Config.MetadataError != nil {
 		c.add(check, Skip, "it needs sound settings")
 		return
 	}
-	err := c.Reach(ctx)
+	err := c.Reach(bounded)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		c.add(check, Warn, "nothing listens at its address yet; "+
 			"start it, and run this again to check the credentials, the metadata topic and the topics")
@@ -35,7 +37,7 @@ func (c *checker) checkCluster(ctx context.Context) {
 	}
 	c.add(check, OK, "cluster %s answers, with %s", c.Cluster.ID, human.Count(len(c.Cluster.Brokers), "broker"))
 	c.mode.checkGateway(c)
-	c.checkTopics(ctx)
+	c.checkTopics(bounded)
 	if !c.Config.KafkasManager() {
 		c.checkMetadata(ctx)
 	}
@@ -64,7 +66,9 @@ func (c *checker) checkMetadata(ctx context.Context) {
 		c.add(check, OK, "%s is safe, and can be read", rlmm.TopicName)
 	}
 	if c.Bucket != nil {
-		c.checkRefusals(ctx)
+		bounded, cancel := context.WithTimeout(ctx, clusterTimeout)
+		defer cancel()
+		c.checkRefusals(bounded)
 	}
 }
 
