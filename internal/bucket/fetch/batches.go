@@ -47,24 +47,6 @@ func (r *Reader) Scan(ctx context.Context, m segment.Metadata, offset int64, use
 	return at, nil
 }
 
-// Batches is [Reader.Scan] for a caller that needs all bytes of each batch at once. They are valid only during the call.
-func (r *Reader) Batches(
-	ctx context.Context, m segment.Metadata, offset int64, use func(b segment.Batch, data []byte) bool,
-) (int64, error) {
-	var loadErr error
-	at, err := r.Scan(ctx, m, offset, func(b Batch) bool {
-		data := b.data
-		if b.large != nil {
-			data, loadErr = b.AppendTo(nil)
-		}
-		return loadErr == nil && use(b.Batch, data)
-	})
-	if loadErr != nil {
-		return 0, loadErr
-	}
-	return at, err
-}
-
 // Position returns where in m's log the first batch that reaches offset
 // starts, or where the log ends if there is none.
 func (r *Reader) Position(ctx context.Context, m segment.Metadata, offset int64) (int64, error) {

@@ -212,7 +212,7 @@ func TestWhatIsRestored(t *testing.T) {
 			got := fmt.Sprint(first.Start)
 			for _, m := range segments {
 				last := int64(-1)
-				_, err := w.reader.Batches(t.Context(), m, m.StartOffset, func(b segment.Batch, _ []byte) bool {
+				_, err := w.reader.Scan(t.Context(), m, m.StartOffset, func(b fetch.Batch) bool {
 					last = b.LastOffset
 					return true
 				})

@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/segment"
 )
@@ -85,7 +87,8 @@ func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partit
 	result := noneStored
 	var records []byte
 	lastOffset := int64(-1)
-	_, err := s.Reader.Batches(ctx, *span.Segment, span.First, func(b segment.Batch, data []byte) bool {
+	var loadErr error
+	_, err := s.Reader.Scan(ctx, *span.Segment, span.First, func(b fetch.Batch) bool {
 		if b.FirstOffset > span.Last {
 			return false
 		}
@@ -106,11 +109,15 @@ func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partit
 		if isFirst {
 			records = x.keep(takeBuffer(max(f.limit, size)))
 		}
+		records, loadErr = b.AppendTo(records)
+		if loadErr != nil {
+			return false
+		}
 		result = served
-		records = append(records, data...)
 		lastOffset = b.LastOffset
 		return true
 	})
+	err = cmp.Or(err, loadErr)
 	if result != served {
 		f.outcome = result
 		if err != nil {
