@@ -37,6 +37,8 @@ type Daemon struct {
 
 	stop     context.CancelFunc
 	services sync.WaitGroup
+	// logs are those of the last snapshot. Only the goroutine that takes the snapshots uses them.
+	logs tiering.Logs
 
 	mu    sync.Mutex
 	state monitor.State

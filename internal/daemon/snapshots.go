@@ -56,10 +56,11 @@ func (d *Daemon) takeSnapshot(ctx context.Context, broker tiering.Broker, manage
 	d.mu.Unlock()
 
 	storeError := d.currentState().StoreError
-	snapshot, err := broker.Snapshot(ctx, manager)
+	snapshot, err := broker.SnapshotAfter(ctx, manager, d.logs)
 	if err != nil {
 		return err
 	}
+	d.logs = snapshot.Logs()
 	if storeError == nil {
 		broker.FindRefusals(ctx, manager, snapshot)
 	}

@@ -87,6 +87,23 @@ func (p *Partition) LocalStart() int64 {
 
 // Snapshot asks the broker and the metadata. It changes nothing, and begins to tier no partition.
 func (b Broker) Snapshot(ctx context.Context, metadata Metadata) (*Snapshot, error) {
+	return b.SnapshotAfter(ctx, metadata, nil)
+}
+
+// Logs are what a broker has on its disk.
+type Logs map[segment.Partition]logdir.Log
+
+// Logs returns those of s, for [Broker.SnapshotAfter].
+func (s *Snapshot) Logs() Logs {
+	logs := Logs{}
+	for _, p := range s.Partitions {
+		logs[p.ID] = p.Log
+	}
+	return logs
+}
+
+// SnapshotAfter is [Broker.Snapshot], but reads the broker's files as [logdir.ReadAgain] does.
+func (b Broker) SnapshotAfter(ctx context.Context, metadata Metadata, earlier Logs) (*Snapshot, error) {
 	s := &Snapshot{Time: time.Now(), Broker: b.ID}
 	var err error
 	s.Settings, err = b.Admin.BrokerSettings(ctx, b.ID)
@@ -112,7 +129,7 @@ func (b Broker) Snapshot(ctx context.Context, metadata Metadata) (*Snapshot, err
 		return nil, err
 	}
 	for _, p := range s.Partitions {
-		p.Log, p.LogError = logdir.Read(s.Settings.LogDirs(), p.ID)
+		p.Log, p.LogError = logdir.ReadAgain(s.Settings.LogDirs(), p.ID, earlier[p.ID])
 		p.History, err = metadata.HistoryFrom(p.ID, p.LocalStart())
 		if err != nil {
 			return nil, err

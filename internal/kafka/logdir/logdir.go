@@ -68,16 +68,23 @@ type Log struct {
 	Segments []Segment
 	// Epochs come from the leader epoch checkpoint. There are none if that cannot be read.
 	Epochs []segment.Epoch
+
+	// reads is how often the log had been read before.
+	reads int
 }
 
 // Read describes the log of p, for a report. Unlike [Find] it goes by the topic's name alone, as
 // the broker may write the id late. It leaves out the segments that are deleted meanwhile.
-func Read(dirs []string, p segment.Partition) (Log, error) {
+func Read(dirs []string, p segment.Partition) (Log, error) { return ReadAgain(dirs, p, Log{}) }
+
+// ReadAgain is [Read] for a report that is made again and again. Of a long log it takes most closed segments from the
+// earlier result. So a size that compaction has changed may show late, and no delete may rest on it.
+func ReadAgain(dirs []string, p segment.Partition, earlier Log) (Log, error) {
 	var log Log
 	err := fs.ErrNotExist
 	for i, f := range Folders(dirs, p) {
-		log = Log{Dir: dirs[i]}
-		log.Segments, err = f.segments()
+		log = Log{Dir: dirs[i], reads: earlier.reads + 1}
+		log.Segments, err = f.segments(earlier.reusableIn(dirs[i]))
 		// The epochs are read even if a segment cannot be, so that a failing disk does not take them out of the descriptor.
 		log.Epochs, _ = f.Epochs() // Callers treat an unreadable checkpoint like an empty one.
 		if err == nil {

@@ -84,8 +84,27 @@ func (f Folder) OpenSegment(base int64) (Segment, error) {
 	return Segment{Base: base, Size: size, Written: log.ModTime()}, err
 }
 
+// recheckedSegments is about how many of the known closed segments [ReadAgain] looks at anew. They take turns.
+const recheckedSegments = 100
+
+// reusableIn returns the closed segments of l that the next read of a log directory need not look at, by their offsets.
+func (l Log) reusableIn(dir string) map[segment.Range]Segment {
+	if dir != l.Dir || len(l.Segments) <= recheckedSegments {
+		return nil
+	}
+	turns := len(l.Segments)/recheckedSegments + 1
+	reusable := make(map[segment.Range]Segment, len(l.Segments))
+	// The newest closed segment is left out, as the broker may not have trimmed its index yet.
+	for i, s := range l.Segments[:len(l.Segments)-2] {
+		if i%turns != l.reads%turns {
+			reusable[segment.Range{First: s.Base, Last: l.Segments[i+1].Base - 1}] = s
+		}
+	}
+	return reusable
+}
+
 // segments describes the folder's segments. It leaves out those that are deleted while they are listed.
-func (f Folder) segments() ([]Segment, error) {
+func (f Folder) segments(reusable map[segment.Range]Segment) ([]Segment, error) {
 	bases, err := f.BaseOffsets()
 	if err != nil {
 		return nil, err
@@ -95,6 +114,9 @@ func (f Folder) segments() ([]Segment, error) {
 		describe := f.ClosedSegment
 		if i == len(bases)-1 {
 			describe = f.OpenSegment
+		} else if s, ok := reusable[segment.Range{First: base, Last: bases[i+1] - 1}]; ok {
+			segments = append(segments, s)
+			continue
 		}
 		s, err := describe(base)
 		if errors.Is(err, fs.ErrNotExist) {
