@@ -32,7 +32,8 @@ type phase struct {
 	run  func(*bench, context.Context) error
 }
 
-// The phases that compare the subjects, in order. Those from "restart" on restart the brokers. [largePhases] follow them.
+// The phases that compare the subjects, in order. Those from "restart" on restart the brokers.
+// After them come [historyPhase] and [largePhases].
 var phases = []phase{
 	{"main", (*bench).main}, {"beside", (*bench).beside}, {"gateway", (*bench).gateway}, {"tenfold", (*bench).tenfold},
 	{"replica", (*bench).replica}, {"restore", (*bench).restore}, {"metadata", (*bench).metadata},
@@ -46,6 +47,7 @@ func benchCommand() *cobra.Command {
 	for _, p := range phases {
 		names = append(names, p.name)
 	}
+	names = append(names, historyPhase)
 	for _, p := range largePhases {
 		names = append(names, p.name)
 	}
@@ -108,6 +110,13 @@ func (b *bench) run(ctx context.Context, only []string) (err error) {
 	defer b.store.Stop()
 	if err := b.compare(ctx, only); err != nil {
 		return err
+	}
+	usualGC() // What follows holds more than the limit of quietGC.
+	if slices.Contains(only, historyPhase) {
+		announce(historyPhase)
+		if err := b.history(ctx); err != nil {
+			return fmt.Errorf("%s: %w", historyPhase, err)
+		}
 	}
 	return b.runLarge(ctx, only)
 }

@@ -16,6 +16,18 @@ import (
 // fullSize is the --mb from which the large phases have the sizes that their rows name.
 const fullSize = 1024
 
+// A scale is the benchmark's --mb.
+type scale int64
+
+// scaled returns n at the full size, and below it a share of n that is at least 1.
+func (s scale) scaled(n int64) int64 {
+	return (n*min(int64(s), fullSize) + fullSize - 1) / fullSize
+}
+
+func (s scale) scaledTime(d time.Duration) time.Duration {
+	return max(time.Duration(s.scaled(int64(d))), 300*time.Millisecond)
+}
+
 // A largePhase measures tierd at the size of a real cluster.
 type largePhase struct {
 	name     string
@@ -24,7 +36,6 @@ type largePhase struct {
 }
 
 var (
-	pluginOnly  = []string{"Plugin"}
 	offloadOnly = []string{"Offload"}
 	bothModes   = []string{"Plugin", "Offload"}
 )
@@ -36,7 +47,6 @@ var largePhases = []largePhase{
 	{"commands", (*large).commands, offloadOnly},
 	{"quiet", (*large).quiet, offloadOnly},
 	{"backlog", (*large).backlogs, bothModes},
-	{"history", (*large).history, pluginOnly},
 	{"wide", (*large).wideRequests, offloadOnly},
 	{"memory", (*large).memory, offloadOnly},
 	{"indexes", (*large).indexes, bothModes},
@@ -46,26 +56,22 @@ var largePhases = []largePhase{
 // A large is a subject's second broker, with a bucket of its own. Its thousands of partitions disturb no other row.
 type large struct {
 	*subject
+	scale
 	column   *subject // It gets the figures.
-	mb       int64
 	upstream lab.Store
 	relay    *relay
 
 	// tieredCount is the number of partitions that have been tiered.
 	tieredCount int64
 	// Phases share these partitions. The first that needs them makes them.
-	many, wide, long []topic
+	many, wide []topic
 }
 
 func (l *large) record(row string, value float64) { l.column.record(row, value) }
 
-// scaled returns n at the full size, and below it a share of n that is at least 1.
-func (l *large) scaled(n int64) int64 {
-	return (n*min(l.mb, fullSize) + fullSize - 1) / fullSize
-}
-
-func (l *large) scaledTime(d time.Duration) time.Duration {
-	return max(time.Duration(l.scaled(int64(d))), 300*time.Millisecond)
+// site is what a command or a read replica is given: the broker's settings, and its bucket.
+func (l *large) site() site {
+	return site{dir: l.broker.Dir, store: l.upstream, bucket: l.bucket, settings: l.broker.Settings}
 }
 
 // roundEvery returns the setting for the time between two looks at each partition.
@@ -105,7 +111,6 @@ func (l *large) stop() {
 
 // runLarge runs those of [largePhases] that are chosen, and starts only the brokers that they need.
 func (b *bench) runLarge(ctx context.Context, only []string) error {
-	usualGC() // The crowds hold more than the limit of quietGC.
 	chosen := slices.DeleteFunc(slices.Clone(largePhases), func(p largePhase) bool { return !slices.Contains(only, p.name) })
 	brokers := map[string]*large{}
 	var starts errgroup.Group
@@ -113,7 +118,7 @@ func (b *bench) runLarge(ctx context.Context, only []string) error {
 		if !slices.ContainsFunc(chosen, func(p largePhase) bool { return slices.Contains(p.subjects, s.name) }) {
 			continue
 		}
-		l := &large{subject: newSubject(s.name, true, s.options), column: s, mb: b.mb, upstream: b.store}
+		l := &large{subject: newSubject(s.name, true, s.options), column: s, scale: scale(b.mb), upstream: b.store}
 		brokers[s.name] = l
 		defer l.stop()
 		starts.Go(func() error { return l.start(ctx, filepath.Join(b.dir, s.name+"-large")) })

@@ -35,7 +35,7 @@ func (l *large) commands(ctx context.Context) error {
 		}},
 		{"gc", gcTrips, func(lines []line) bool { return !slices.ContainsFunc(lines, func(v line) bool { return v.Garbage }) }},
 	} {
-		lines, counts, err := l.command(ctx, c.name)
+		lines, counts, err := l.site().command(ctx, c.name)
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func (l *large) quiet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	v, err := l.startReplica(ctx)
+	v, err := l.site().startReplica(ctx)
 	if err != nil {
 		return err
 	}

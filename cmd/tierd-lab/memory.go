@@ -76,7 +76,7 @@ func (l *large) measureDaemon(ctx context.Context, row string, partitions []topi
 }
 
 func (l *large) measureReplica(ctx context.Context, row string, readers int64, work func(context.Context, int, kmsg.Requestor) error) error {
-	v, err := l.startReplica(ctx)
+	v, err := l.site().startReplica(ctx)
 	if err != nil {
 		return err
 	}

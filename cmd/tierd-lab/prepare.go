@@ -48,6 +48,9 @@ type layout struct {
 // emptySnapshot is a producer snapshot with no producers: its version, its CRC and a count of 0.
 var emptySnapshot = []byte{0, 1, 0x48, 0x67, 0x4b, 0xc7, 0, 0, 0, 0}
 
+// firstEpoch is the leader epoch checkpoint of a partition that has had one leader.
+var firstEpoch = segment.FormatCheckpoint([]segment.Epoch{{}})
+
 // batchAt returns the header of a batch with one record.
 func batchAt(offset int64) kmsg.RecordBatch {
 	at := timeOf(offset).UnixMilli()
@@ -113,7 +116,7 @@ func (y layout) writePartition(logDir string, t *topic) error {
 	if _, err := writeSegment(logdir.Folder(dir), t.end, y.batchesOf(*t, t.end, t.end+1)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, "leader-epoch-checkpoint"), segment.FormatCheckpoint([]segment.Epoch{{}}), 0o644)
+	return os.WriteFile(filepath.Join(dir, "leader-epoch-checkpoint"), firstEpoch, 0o644)
 }
 
 // prepare makes topics that are not yet tiered, and returns all their partitions.

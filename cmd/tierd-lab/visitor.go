@@ -15,6 +15,14 @@ import (
 	"github.com/tierd/tierd/internal/lab"
 )
 
+// A site is a bucket that visitors read. They keep their files in dir.
+type site struct {
+	dir      string
+	store    lab.Store
+	bucket   *lab.Bucket
+	settings lab.Settings
+}
+
 // A visitor is a command or a read replica. It has a shaper of its own, which
 // slows and counts all of its requests, and none of the daemon's. It must be closed.
 type visitor struct {
@@ -27,18 +35,18 @@ type visitor struct {
 	address string
 }
 
-func (l *large) newVisitor(ctx context.Context) (*visitor, error) {
-	dir, err := os.MkdirTemp(l.broker.Dir, "visitor-")
+func (s site) newVisitor(ctx context.Context) (*visitor, error) {
+	dir, err := os.MkdirTemp(s.dir, "visitor-")
 	if err != nil {
 		return nil, err
 	}
 	v := &visitor{config: filepath.Join(dir, "server.properties")}
 	var endpoint string
-	if v.store, v.proxy, endpoint, err = startShaper(filepath.Join(dir, "shaper"), l.upstream); err != nil {
+	if v.store, v.proxy, endpoint, err = startShaper(filepath.Join(dir, "shaper"), s.store); err != nil {
 		return nil, err
 	}
 	v.store.shapesAll.Store(true)
-	err = l.broker.Settings.With(l.bucket.SettingsAt(endpoint)).Write(v.config)
+	err = s.settings.With(s.bucket.SettingsAt(endpoint)).Write(v.config)
 	if err == nil {
 		err = awaitListener(ctx, strings.TrimPrefix(endpoint, "http://"))
 	}
@@ -67,8 +75,8 @@ func (v *visitor) close() {
 }
 
 // startReplica starts a read replica with its default options.
-func (l *large) startReplica(ctx context.Context) (*visitor, error) {
-	v, err := l.newVisitor(ctx)
+func (s site) startReplica(ctx context.Context) (*visitor, error) {
+	v, err := s.newVisitor(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +101,8 @@ type line struct {
 }
 
 // command runs one of tierd's, which must succeed. It returns what that printed, and the counts of its requests.
-func (l *large) command(ctx context.Context, args ...string) (lines []line, counts *shaper, err error) {
-	v, err := l.newVisitor(ctx)
+func (s site) command(ctx context.Context, args ...string) (lines []line, counts *shaper, err error) {
+	v, err := s.newVisitor(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
