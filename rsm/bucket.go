@@ -5,6 +5,7 @@ import (
 	"crypto/rsa"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
@@ -62,6 +63,8 @@ type Bucket struct {
 	compression Compression
 	zstd        *compressor
 	keys        keyRing
+
+	observer atomic.Pointer[func(Change)]
 
 	// All uploads share the limits below.
 	buffers *buffers

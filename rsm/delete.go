@@ -27,6 +27,9 @@ func (b *Bucket) Delete(ctx context.Context, segments ...segment.Metadata) error
 			return fmt.Errorf("delete segments: %w", err)
 		}
 	}
+	for _, m := range segments {
+		b.notify(m.ID.Partition, SegmentsRemoved, m.StartOffset)
+	}
 	return nil
 }
 

@@ -55,7 +55,11 @@ func (b *Bucket) WriteDescriptor(ctx context.Context, p segment.Partition, d Des
 	if err != nil {
 		return err
 	}
-	return b.put(ctx, b.descriptorKey(p), data)
+	if err := b.put(ctx, b.descriptorKey(p), data); err != nil {
+		return err
+	}
+	b.notify(p, DescriptorChanged, 0)
+	return nil
 }
 
 // ReadDescriptor returns the descriptor of p, or nil if it has none.

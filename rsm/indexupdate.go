@@ -2,13 +2,8 @@ package rsm
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"iter"
-	"maps"
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/segment"
@@ -30,7 +25,7 @@ func (b *Bucket) UpdateIndex(ctx context.Context, p segment.Partition, from int6
 	}
 	listFrom := int64(0)
 	if i := PageFor(pages, from); i > 0 {
-		if err := b.trimPages(ctx, p, pages[:i+1]); err != nil {
+		if err := b.TrimIndex(ctx, pages[:i+1]); err != nil {
 			return err
 		}
 		pages = pages[i:]
@@ -158,96 +153,4 @@ func (b *Bucket) readIndexEntry(ctx context.Context, l Listed) (*IndexEntry, err
 		return nil, nil
 	}
 	return e, nil
-}
-
-// TrimIndex removes the pages of p's index whose segments have all expired. It writes nothing, so any daemon may call it.
-func (b *Bucket) TrimIndex(ctx context.Context, p segment.Partition) error {
-	pages, err := b.IndexPages(ctx, p)
-	if err != nil || len(pages) == 0 {
-		return err
-	}
-	return b.trimPages(ctx, p, pages)
-}
-
-// trimPages removes the pages that end before the first segment of p. With no segment at all, it removes them all.
-func (b *Bucket) trimPages(ctx context.Context, p segment.Partition, pages []IndexPage) error {
-	// The first result of the listing settles it.
-	for first, err := range b.Walk(ctx, p, 0) {
-		if err != nil {
-			return err
-		}
-		return b.deleteIndexPages(ctx, pages[:max(0, PageFor(pages, first.StartOffset))])
-	}
-	return b.deleteIndexPages(ctx, pages)
-}
-
-// deleteIndexes removes the indexes of partitions, with one listing for each topic.
-func (b *Bucket) deleteIndexes(ctx context.Context, partitions []segment.Partition) error {
-	folders := map[string]bool{}
-	for _, p := range partitions {
-		folder := topicPath(p) + "/"
-		if len(partitions) == 1 {
-			folder = partitionPath(p) + "/"
-		}
-		folders[folder] = true
-	}
-	listed := map[segment.Partition][]IndexPage{}
-	for found, err := range b.listIndexFolders(ctx, slices.Sorted(maps.Keys(folders))) {
-		if errors.Is(err, ErrDenied) { // Credentials that are older than the index may not reach it, and then have written none.
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		maps.Copy(listed, found)
-	}
-	var pages []IndexPage
-	for _, p := range partitions {
-		pages = append(pages, listed[p]...)
-	}
-	return b.deleteIndexPages(ctx, pages)
-}
-
-// listIndexFolders lists folders inside indexFolder side by side.
-func (b *Bucket) listIndexFolders(ctx context.Context, folders []string) iter.Seq2[map[segment.Partition][]IndexPage, error] {
-	return ordered.Map(ctx, ordered.Of(slices.Values(folders)), ParallelListings, b.listIndexPages)
-}
-
-// DeleteOrphanIndexes removes the indexes of the topics that have no folder of segments.
-// They are left when a version that knows no index removes a topic.
-func (b *Bucket) DeleteOrphanIndexes(ctx context.Context) error {
-	root := b.prefix + indexFolder
-	var indexed []segment.Partition
-	for folder, err := range b.store.Folders(ctx, root) {
-		if err != nil {
-			return fmt.Errorf("list %s: %w", b.shown(root), err)
-		}
-		if topic, ok := parseTopic(strings.TrimSuffix(folder[len(root):], "/")); ok {
-			indexed = append(indexed, topic)
-		}
-	}
-	if len(indexed) == 0 {
-		return nil
-	}
-	// The topics are listed after the indexes, so that no new topic seems to be missing.
-	names, err := b.TopicNames(ctx)
-	if err != nil {
-		return err
-	}
-	var orphans []string
-	for _, topic := range indexed {
-		if names[topic.TopicID] == "" {
-			orphans = append(orphans, topicPath(topic)+"/")
-		}
-	}
-	var pages []IndexPage
-	for found, err := range b.listIndexFolders(ctx, orphans) {
-		if err != nil {
-			return err
-		}
-		for _, ofPartition := range found {
-			pages = append(pages, ofPartition...)
-		}
-	}
-	return b.deleteIndexPages(ctx, pages)
 }

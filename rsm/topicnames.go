@@ -23,3 +23,17 @@ func (b *Bucket) TopicNames(ctx context.Context) (map[segment.UUID]string, error
 	}
 	return names, nil
 }
+
+// PartitionFolders returns the partitions of one topic that have a folder, in no order. A folder may be empty.
+func (b *Bucket) PartitionFolders(ctx context.Context, topic string, id segment.UUID) (partitions []segment.Partition, err error) {
+	topicFolder := b.prefix + topicPath(segment.Partition{Topic: topic, TopicID: id}) + "/"
+	for folder, err := range b.store.Folders(ctx, topicFolder) {
+		if err != nil {
+			return nil, fmt.Errorf("list %s: %w", b.shown(topicFolder), err)
+		}
+		if p, ok := parsePartition(strings.TrimSuffix(folder[len(b.prefix):], "/")); ok {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions, nil
+}

@@ -129,7 +129,11 @@ func (b *Bucket) putManifest(ctx context.Context, m segment.Metadata, manifest m
 	if err != nil {
 		return 0, err
 	}
-	return int64(len(data)), b.put(ctx, b.baseKey(m)+manifestSuffix, data)
+	if err := b.put(ctx, b.baseKey(m)+manifestSuffix, data); err != nil {
+		return 0, err
+	}
+	b.notify(m.ID.Partition, SegmentsAdded, m.StartOffset)
+	return int64(len(data)), nil
 }
 
 // checkStored looks for the objects in a listing, because the broker's own files may be deleted once the upload succeeds.

@@ -37,11 +37,13 @@ func (f *versionFlags) run(cmd *cobra.Command, _ []string) error {
 				"manifest":       rsm.ManifestVersion,
 				"manifestExtras": rsm.ExtrasVersion,
 				"note":           rsm.DescriptorVersion,
+				"index":          rsm.IndexVersion,
+				"changes":        rsm.ChangesVersion,
 				"metadata":       rlmm.RecordVersion,
 			},
 		})
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, partition descriptor %d, metadata %d\n",
-		version, rsm.ManifestVersion, rsm.ExtrasVersion, rsm.DescriptorVersion, rlmm.RecordVersion)
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, partition descriptor %d, metadata %d, index %d, change list %d\n",
+		version, rsm.ManifestVersion, rsm.ExtrasVersion, rsm.DescriptorVersion, rlmm.RecordVersion, rsm.IndexVersion, rsm.ChangesVersion)
 	return err
 }

@@ -76,10 +76,12 @@ func (s *Store) Objects() map[string][]byte {
 	return maps.Clone(s.objects)
 }
 
-// TopicObjects is Objects without those that only tie a cluster's metadata to the store.
+// TopicObjects is Objects without those that only tie a cluster's metadata to the store, and without the change lists.
 func (s *Store) TopicObjects() map[string][]byte {
 	objects := s.Objects()
-	maps.DeleteFunc(objects, func(key string, _ []byte) bool { return strings.Contains(key, "tierd-lives/") })
+	maps.DeleteFunc(objects, func(key string, _ []byte) bool {
+		return strings.Contains(key, "tierd-lives/") || strings.Contains(key, "tierd-changes/")
+	})
 	return objects
 }
 
