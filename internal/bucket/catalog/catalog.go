@@ -31,6 +31,13 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) ([]Topic, erro
 	read := func(ctx context.Context, id segment.Partition) (*Partition, error) {
 		return readPartition(ctx, bucket, id)
 	}
+	return Assemble(ctx, bucket, ids, read)
+}
+
+// Assemble is [Topics] for a caller that has the sorted partitions already. It leaves out those for which read returns nil.
+func Assemble(
+	ctx context.Context, bucket *rsm.Bucket, ids []segment.Partition, read func(context.Context, segment.Partition) (*Partition, error),
+) ([]Topic, error) {
 	var topics []Topic
 	for p, err := range ordered.Map(ctx, ordered.Of(slices.Values(ids)), ParallelReads, read) {
 		if err != nil {
@@ -52,7 +59,6 @@ func Topics(ctx context.Context, bucket *rsm.Bucket, name string) ([]Topic, erro
 }
 
 // readPartition returns nil if the partition has neither a descriptor nor an object of a segment.
-// That happens because some stores keep a folder that has become empty.
 func readPartition(ctx context.Context, bucket *rsm.Bucket, id segment.Partition) (*Partition, error) {
 	descriptor, err := bucket.ReadDescriptor(ctx, id)
 	if descriptor != nil || errors.Is(err, segment.ErrCorrupt) {
@@ -61,6 +67,12 @@ func readPartition(ctx context.Context, bucket *rsm.Bucket, id segment.Partition
 	if err != nil {
 		return nil, err
 	}
+	return Undescribed(ctx, bucket, id)
+}
+
+// Undescribed returns a partition that has no descriptor, or nil if it has no object of a segment either.
+// That happens because some stores keep a folder that has become empty.
+func Undescribed(ctx context.Context, bucket *rsm.Bucket, id segment.Partition) (*Partition, error) {
 	// The first result of the listing settles it.
 	for _, err := range bucket.Walk(ctx, id, 0) {
 		return &Partition{Partition: id}, err

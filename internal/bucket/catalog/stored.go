@@ -2,13 +2,10 @@ package catalog
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -36,40 +33,22 @@ type Stored struct {
 	Unreadable []*Entry
 	// History has the entries that show no damage.
 	History segment.History
+
+	// all has the entries of both kinds, by start offset.
+	all []*Entry
 }
 
-// Load reads the manifests of p. It reuses the undamaged entries of old, which may be nil, unless their size has changed.
-func Load(ctx context.Context, bucket *rsm.Bucket, p Partition, old *Stored) (*Stored, error) {
-	if old == nil {
-		return load(ctx, bucket, p, 0, nil)
+// newStored takes entries that are sorted by start offset.
+func newStored(p Partition, entries []*Entry) *Stored {
+	stored := &Stored{Entries: make(map[segment.UUID]*Entry, len(entries)), History: p.History(), all: entries}
+	for _, entry := range entries {
+		stored.add(entry)
 	}
-	return load(ctx, bucket, p, 0, old.Entries)
+	return stored
 }
 
-// LoadFrom leaves out most segments that lie before offset. It reads all later ones, as a later segment can undo an earlier.
-func LoadFrom(ctx context.Context, bucket *rsm.Bucket, p Partition, offset int64) (*Stored, error) {
-	return load(ctx, bucket, p, offset, nil)
-}
-
-func load(ctx context.Context, bucket *rsm.Bucket, p Partition, offset int64, known map[segment.UUID]*Entry) (*Stored, error) {
-	read := func(ctx context.Context, listed rsm.Listed) (*Entry, error) {
-		entry := known[listed.ID.UUID]
-		if entry != nil && entry.Damage == nil && entry.Bytes == listed.Bytes() {
-			return entry, nil
-		}
-		return readEntry(ctx, bucket, listed)
-	}
-	stored := &Stored{Entries: map[segment.UUID]*Entry{}, History: p.History()}
-	for entry, err := range ordered.Map(ctx, listedFrom(ctx, bucket, p.Partition, offset), ParallelReads, read) {
-		if err != nil {
-			return nil, err
-		}
-		if entry != nil {
-			stored.add(entry)
-		}
-	}
-	return stored, nil
-}
+// Count returns the number of segments, sound or not.
+func (s *Stored) Count() int { return len(s.all) }
 
 func (s *Stored) add(entry *Entry) {
 	if entry.unreadable() {
@@ -81,33 +60,6 @@ func (s *Stored) add(entry *Entry) {
 	if entry.Damage == nil {
 		s.History.Segments = append(s.History.Segments, entry.Metadata)
 	}
-}
-
-// readEntry returns nil for a segment that has been deleted since it was listed.
-func readEntry(ctx context.Context, bucket *rsm.Bucket, listed rsm.Listed) (*Entry, error) {
-	manifest, err := bucket.ReadManifest(ctx, listed.ID, listed.StartOffset)
-	fromListing := segment.Metadata{ID: listed.ID, StartOffset: listed.StartOffset}
-	switch {
-	case errors.Is(err, rsm.ErrNoObject):
-		// SelectOne answer of the store's must not be enough to leave a segment out.
-		_, stillListed, listErr := bucket.Has(ctx, fromListing)
-		if listErr != nil || !stillListed {
-			return nil, listErr
-		}
-		return &Entry{Metadata: fromListing, Damage: err}, nil
-	case errors.Is(err, segment.ErrCorrupt):
-		return &Entry{Metadata: fromListing, Damage: err}, nil
-	case err != nil:
-		return nil, err
-	}
-	return &Entry{
-		Metadata:     manifest.Metadata,
-		MinTimestamp: manifest.MinTimestamp,
-		Bytes:        listed.Bytes(),
-		KnowsAborted: manifest.KnowsAborted,
-		EpochStarts:  manifest.EpochStarts,
-		Damage:       CheckSizes(bucket, manifest, listed),
-	}, nil
 }
 
 // WithDamaged returns a Stored whose History has the damaged entries too.

@@ -17,10 +17,17 @@ import (
 // reads the descriptor and lists the keys around those segments. It makes no request
 // if nothing is kept. A partition that fails does not hold up the others.
 func (r *Reader) PruneByBucket(ctx context.Context) error {
+	return r.PruneByBucketExcept(ctx, func(segment.Partition) bool { return false })
+}
+
+// PruneByBucketExcept is PruneByBucket with no request for the partitions that skip names. They have no topic name.
+func (r *Reader) PruneByBucketExcept(ctx context.Context, skip func(segment.Partition) bool) error {
 	// The cache is read before the bucket is listed, so that no new segment seems to be missing.
 	partitions := map[segment.Partition][]segment.Metadata{}
 	for _, m := range r.kept() {
-		partitions[m.ID.Partition] = append(partitions[m.ID.Partition], m)
+		if !skip(m.ID.Partition) {
+			partitions[m.ID.Partition] = append(partitions[m.ID.Partition], m)
+		}
 	}
 	if len(partitions) == 0 {
 		return nil
