@@ -67,7 +67,7 @@ func epochStarts(p *tiering.Partition) (starts []segment.EpochStart) {
 	return append(starts, onBroker...)
 }
 
-// A Writer remembers what it has written, so that it writes only what has changed. It is for one goroutine.
+// A Writer remembers what the bucket has, so that it writes only what has changed. It is for one goroutine.
 type Writer struct {
 	Bucket *rsm.Bucket
 	// ConfirmStore fails unless the store is the cluster's. A descriptor in another store would make it look like the cluster's.
@@ -88,6 +88,7 @@ func (w *Writer) Write(ctx context.Context, wanted Set) error {
 			changed[p] = d
 		}
 	}
+	before := w.written
 	w.written = unchanged
 	if len(changed) == 0 {
 		return nil
@@ -95,17 +96,20 @@ func (w *Writer) Write(ctx context.Context, wanted Set) error {
 	if err := w.ConfirmStore(ctx); err != nil {
 		return err
 	}
-	return w.writeAll(ctx, changed)
+	return w.writeAll(ctx, changed, before)
 }
 
-func (w *Writer) writeAll(ctx context.Context, changed Set) error {
+// writeAll first reads the descriptor of a partition that is not in before, as an earlier run or leader may have written the same.
+func (w *Writer) writeAll(ctx context.Context, changed, before Set) error {
 	var mu sync.Mutex
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallelWrites)
 	for p, d := range changed {
 		g.Go(func() error {
-			if err := w.Bucket.WriteDescriptor(ctx, p, *d); err != nil {
-				return err
+			if before[p] != nil || !w.isStored(ctx, p, d) {
+				if err := w.Bucket.WriteDescriptor(ctx, p, *d); err != nil {
+					return err
+				}
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -114,4 +118,10 @@ func (w *Writer) writeAll(ctx context.Context, changed Set) error {
 		})
 	}
 	return g.Wait()
+}
+
+// isStored reports whether the bucket has d. If the read fails it says no, so that a damaged descriptor is replaced.
+func (w *Writer) isStored(ctx context.Context, p segment.Partition, d *rsm.Descriptor) bool {
+	stored, err := w.Bucket.ReadDescriptor(ctx, p)
+	return err == nil && reflect.DeepEqual(stored, d)
 }

@@ -114,6 +114,7 @@ func TestAWriterWritesWhatTheBucketLacks(t *testing.T) {
 	// Each step follows the one before it. Descriptors are given by their log starts, for partition 0 and 1.
 	for _, step := range []struct {
 		name               string
+		otherWrites        bool
 		wanted             []int64
 		putErr, confirmErr error
 		puts               int32
@@ -127,11 +128,16 @@ func TestAWriterWritesWhatTheBucketLacks(t *testing.T) {
 		{name: "another store", wanted: []int64{4, 4}, confirmErr: rlmm.ErrOtherStore, stored: []int64{3, 2}},
 		{name: "the right store again", wanted: []int64{4, 4}, puts: 2, stored: []int64{4, 4}},
 		{name: "partition 1 has another leader", wanted: []int64{4}, stored: []int64{4, 4}},
-		{name: "it is back, and the other may have written", wanted: []int64{4, 4}, puts: 1, stored: []int64{4, 4}},
+		{name: "it is back as it was", wanted: []int64{4, 4}, stored: []int64{4, 4}},
+		{name: "it has another leader again", wanted: []int64{4}, stored: []int64{4, 4}},
+		{name: "it is back, and the other has written", otherWrites: true, wanted: []int64{4, 4}, puts: 1, stored: []int64{4, 4}},
 	} {
 		wanted := Set{}
 		for i, start := range step.wanted {
 			wanted[partition(i)] = &rsm.Descriptor{LogStart: start}
+		}
+		if step.otherWrites {
+			must(t, bucket.WriteDescriptor(t.Context(), partition(1), rsm.Descriptor{LogStart: 9}))
 		}
 		puts.Store(0)
 		putErr = step.putErr
@@ -146,6 +152,45 @@ func TestAWriterWritesWhatTheBucketLacks(t *testing.T) {
 			if got == nil || got.LogStart != want {
 				t.Errorf("%s: partition %d has %+v, want the log start %d", step.name, i, got, want)
 			}
+		}
+	}
+}
+
+func TestANewDaemonWritesOnlyTheDescriptorsThatDiffer(t *testing.T) {
+	for _, count := range []int32{20, 200} {
+		store := fake.NewStore()
+		bucket, err := rsm.New(store, rsm.Options{})
+		must(t, err)
+		// The settings are those of the topic "changed", which has two partitions.
+		descriptors := func(retention string) Set {
+			set := Set{}
+			for i := range count {
+				p := segment.Partition{Topic: "orders", Index: i}
+				d := &rsm.Descriptor{
+					Life: segment.UUID{1}, Settings: map[string]string{"retention.ms": "1"}, StartEpoch: new(int32(1)),
+					Gaps: [][2]int64{{1, 2}}, EpochStarts: []segment.EpochStart{{Epoch: 2, Start: 9, Previous: 1}},
+				}
+				if i < 2 {
+					p.Topic = "changed"
+					d = &rsm.Descriptor{Settings: map[string]string{"retention.ms": retention}}
+				}
+				set[p] = d
+			}
+			return set
+		}
+		confirm := func(context.Context) error { return nil }
+		must(t, (&Writer{Bucket: bucket, ConfirmStore: confirm}).Write(t.Context(), descriptors("1")))
+		store.Set("tierd-topics/orders-AAAAAAAAAAAAAAAAAAAAAA/5.json", []byte("damaged"))
+
+		calls := store.Record()
+		restarted := Writer{Bucket: bucket, ConfirmStore: confirm}
+		must(t, restarted.Write(t.Context(), descriptors("1")))
+		if puts := calls.Take().Count("Put"); puts != 1 {
+			t.Errorf("a start with %d partitions, one of them damaged, took %d writes", count, puts)
+		}
+		must(t, restarted.Write(t.Context(), descriptors("2")))
+		if got := calls.Take(); len(got) != 2 || got.Count("Put tierd-topics/changed") != 2 {
+			t.Errorf("a change of one topic's settings took %q", got)
 		}
 	}
 }
