@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -211,6 +212,11 @@ func (w *world) checkGarbage() {
 		for _, key := range slices.Sorted(maps.Keys(objects)) {
 			stem := key[:max(0, strings.LastIndex(key, "."))]
 			folder, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, rightPrefix), "tierd-topics/"), "/")
+			if page, ok := strings.CutPrefix(key, rightPrefix+"tierd-index/v1/"); ok {
+				// A page of an index may stay for as long as its partition's descriptor may.
+				folder, _, _ = strings.Cut(page, "/")
+				stem = rightPrefix + "tierd-topics/" + path.Dir(page) + ".json"
+			}
 			isOurs := strings.HasPrefix(key, rightPrefix) && folder != "tierd-probe"
 			if isOurs && !inUse[key] && !inUse[stem] && !spared[folder] {
 				w.fail("garbage is left: %s", key)

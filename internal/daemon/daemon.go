@@ -16,6 +16,7 @@ import (
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/config"
 	"github.com/tierd/tierd/internal/daemon/descriptor"
+	"github.com/tierd/tierd/internal/daemon/hints"
 	"github.com/tierd/tierd/internal/daemon/monitor"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/health"
@@ -34,6 +35,7 @@ type Daemon struct {
 	health  *health.Log
 	cache   *chunkcache.Cache
 	metrics *monitor.Metrics
+	hints   *hints.Writer
 
 	stop     context.CancelFunc
 	services sync.WaitGroup
@@ -52,7 +54,7 @@ type Daemon struct {
 }
 
 // Open waits for no request, and ctx is only for the opening. Until it is closed, the Daemon probes the store,
-// so that a fault shows while the broker is idle too. It also prunes the cache, and serves the metrics.
+// so that a fault shows while the broker is idle too. It also prunes the cache, writes the hints, and serves the metrics.
 func Open(ctx context.Context, dialer env.Dialer, c config.Storage, log *slog.Logger, health *health.Log) (*Daemon, error) {
 	d := &Daemon{log: log, health: health}
 	d.state.Report.Broker = c.BrokerID
@@ -71,11 +73,14 @@ func Open(ctx context.Context, dialer env.Dialer, c config.Storage, log *slog.Lo
 		return nil, err
 	}
 
+	d.hints = hints.New(hints.Options{Bucket: storage.Bucket, StoreWorks: d.storeWorks, Report: health.Report})
+
 	running, stop := context.WithCancel(context.Background())
 	d.stop = stop
 	d.services.Go(func() { retry.Loop(running, d.probe) })
 	d.services.Go(func() { retry.Loop(running, d.purgeProbes) })
 	d.services.Go(func() { d.pruneCache(running) })
+	d.services.Go(func() { d.hints.Run(running) })
 	if c.MetricsListen != "" {
 		d.services.Go(func() { d.metrics.Serve(running, c.MetricsListen, health.Report) })
 	}
@@ -104,6 +109,9 @@ func (d *Daemon) Close() {
 	d.services.Wait()
 	d.Storage.Close()
 }
+
+// storeWorks reports whether the store is up and is the cluster's, as far as the last checks show.
+func (d *Daemon) storeWorks() bool { return d.currentState().StoreError == nil }
 
 var errUnprobed = errors.New("the store has not been probed yet")
 

@@ -9,6 +9,7 @@ import (
 	"github.com/tierd/tierd/internal/status"
 	"github.com/tierd/tierd/internal/tiering"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 const (
@@ -71,14 +72,26 @@ func (d *Daemon) takeSnapshot(ctx context.Context, broker tiering.Broker, manage
 	d.descriptors = descriptors
 	d.mu.Unlock()
 	d.metrics.ForgetTopics(snapshot.Cluster.Topics)
+	d.hints.Lead(segmentCounts(snapshot), manager.Copies)
 	return nil
+}
+
+// segmentCounts returns how many finished segments each served partition of a snapshot has.
+func segmentCounts(s *tiering.Snapshot) map[segment.Partition]int {
+	counts := map[segment.Partition]int{}
+	for _, p := range s.Partitions {
+		if p.Summary.Served {
+			counts[p.ID] = p.Summary.Segments
+		}
+	}
+	return counts
 }
 
 // writeDescriptors runs apart from the snapshots, so that a slow store does not make the status report stale.
 func (d *Daemon) writeDescriptors(ctx context.Context, manager *rlmm.Manager) {
 	writer := descriptor.Writer{Bucket: d.Storage.Bucket, ConfirmStore: manager.ConfirmStore}
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
-		storeWorks := d.currentState().StoreError == nil
+		storeWorks := d.storeWorks()
 		d.mu.Lock()
 		wanted := d.descriptors
 		isRecent := time.Since(d.state.Report.Time) <= snapshotMaxAge
