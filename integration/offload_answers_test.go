@@ -27,6 +27,7 @@ func TestOffloadAnswers(t *testing.T) {
 	t.Run("DeleteRecordsPastTheGateway", r.deleteRecordsPastTheGateway)
 	t.Run("ShareGroupHoldsTheTrim", r.shareGroupHoldsTheTrim)
 	t.Run("ReplicaNoticesANameUsedAgain", r.replicaNoticesANameUsedAgain)
+	t.Run("ReadersUseTheHints", r.readersUseTheHints)
 }
 
 // pastTheGateway returns a rig whose clients use the direct listener.

@@ -95,7 +95,7 @@ func TestAPositionInAnEarlierTopicIsOutOfRange(t *testing.T) {
 				r.Errorf("past the end of the only topic of its name: %v", kerr.ErrorForCode(got.ErrorCode))
 			}
 
-			time.Sleep(time.Minute)
+			time.Sleep(10 * time.Second)
 			second := fake.NewSegment(r.T, 0, 9)
 			second.ID.Partition.TopicID = segment.UUID{1}
 			if c.restored {
@@ -103,6 +103,7 @@ func TestAPositionInAnEarlierTopicIsOutOfRange(t *testing.T) {
 			}
 			must(r.T, r.bucket.WriteDescriptor(r.Context(), second.ID.Partition, rsm.Descriptor{Partitions: 4}))
 			r.upload(second)
+			time.Sleep(10 * time.Second)
 			if c.reconnects {
 				client = r.connect()
 			}

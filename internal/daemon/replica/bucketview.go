@@ -7,6 +7,9 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/fetch"
@@ -15,16 +18,32 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
+// parallelLoads is how many topics are loaded side by side, and how many logs.
+const parallelLoads = 32
+
 // A bucketView is what a read replica knows of the bucket. To
 // the gateway, each partition is one whose broker has been trimmed to its end.
+//
+// It loads only what clients ask for, and loads that again only when something says that it has changed (watch.go).
 type bucketView struct {
-	loads  loadGroup
 	bucket *rsm.Bucket
 	reader *fetch.Reader
-	topics cached[topicList]
+	report func(work string, err error)
 
-	mu   sync.Mutex
-	logs map[segment.Partition]*cached[partitionLog]
+	loads                loadGroup
+	topicLoads, logLoads *semaphore.Weighted
+
+	changes   cached[changeCursor]
+	directory cached[directory]
+	// directoryIsOld says that a change list names a topic or a descriptor that the directory lacks.
+	directoryIsOld atomic.Bool
+	// polled counts the requests for the change lists and the directory that no pause between checks has yet paid for.
+	polled atomic.Int64
+
+	mu          sync.Mutex
+	topics      map[string]*cached[topic]
+	descriptors map[segment.Partition]*cached[catalog.Partition]
+	logs        map[segment.Partition]*cachedLog
 	// firstIDs has the first topic id that was seen under each name, and reusedNames the names that have had another.
 	firstIDs    map[string]segment.UUID
 	reusedNames map[string]bool
@@ -32,9 +51,11 @@ type bucketView struct {
 
 // A partitionLog is what the bucket had of a partition at one load. It never changes.
 type partitionLog struct {
-	stored  *catalog.Stored
-	history segment.History
-	tip     segment.Tip
+	// descriptor is nil if the partition has none.
+	descriptor *rsm.Descriptor
+	stored     *catalog.Stored
+	history    segment.History
+	tip        segment.Tip
 	// spans are those of the log that have a segment.
 	spans []segment.Span
 	// first is the offset at which readers begin, and stable the last stable offset.
@@ -52,46 +73,29 @@ func (log *partitionLog) end(isolation int8) int64 {
 }
 
 // newBucketView returns a view whose loads end with ctx.
-func newBucketView(ctx context.Context, bucket *rsm.Bucket, reader *fetch.Reader) *bucketView {
+func newBucketView(ctx context.Context, o Options) *bucketView {
 	v := &bucketView{
+		bucket:      o.Bucket,
+		reader:      o.Reader,
+		report:      o.Report,
 		loads:       loadGroup{ctx: ctx},
-		bucket:      bucket,
-		reader:      reader,
-		logs:        map[segment.Partition]*cached[partitionLog]{},
+		topicLoads:  semaphore.NewWeighted(parallelLoads),
+		logLoads:    semaphore.NewWeighted(parallelLoads),
+		topics:      map[string]*cached[topic]{},
+		descriptors: map[segment.Partition]*cached[catalog.Partition]{},
+		logs:        map[segment.Partition]*cachedLog{},
 		firstIDs:    map[string]segment.UUID{},
 		reusedNames: map[string]bool{},
 	}
-	v.topics = cached[topicList]{loads: &v.loads, load: v.loadTopics}
+	v.changes = cached[changeCursor]{loads: &v.loads, load: v.loadChanges}
+	v.directory = cached[directory]{loads: &v.loads, load: v.loadDirectory, apply: v.applyDirectory}
 	return v
 }
 
-func (v *bucketView) cachedLog(p segment.Partition) *cached[partitionLog] {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	c := v.logs[p]
-	if c == nil {
-		load := func(ctx context.Context, old *partitionLog) (*partitionLog, error) { return v.loadLog(ctx, p, old) }
-		c = &cached[partitionLog]{loads: &v.loads, load: load}
-		v.logs[p] = c
-	}
-	return c
-}
-
-// loadLog does not read the manifests again that old has.
-func (v *bucketView) loadLog(ctx context.Context, p segment.Partition, old *partitionLog) (*partitionLog, error) {
-	var known *catalog.Stored
-	if old != nil {
-		known = old.stored
-	}
-	descriptor, err := v.bucket.ReadDescriptor(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := catalog.Load(ctx, v.bucket, catalog.Partition{Partition: p, Descriptor: descriptor}, known)
-	if err != nil {
-		return nil, err
-	}
+// newLog opens the last segment if its manifest does not tell where the stable offsets end.
+func (v *bucketView) newLog(ctx context.Context, p catalog.Partition, stored *catalog.Stored) (*partitionLog, error) {
 	log := newPartitionLog(stored)
+	log.descriptor = p.Descriptor
 	if len(log.spans) == 0 {
 		return log, nil
 	}
@@ -140,14 +144,20 @@ func (v *bucketView) following(m segment.Metadata) (segment.Metadata, bool) {
 
 // Log implements [gateway.Logs].
 func (v *bucketView) Log(ctx context.Context, key segment.Partition) (*gateway.Log, error) {
-	p, err := v.resolve(ctx, key)
+	d, err := v.currentDirectory(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("look up a topic: %w", err)
 	}
-	log, err := v.cachedLog(p).get(ctx)
+	p, err := v.resolve(ctx, d, key)
+	if err != nil {
+		return nil, fmt.Errorf("look up a topic: %w", err)
+	}
+	c := v.askLog(p)
+	log, err := c.get(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("read the log of %s: %w", p, err)
 	}
+	c.relistIfOld(log)
 	end := log.tip.End
 	return &gateway.Log{
 		Partition:   p,

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -18,12 +19,20 @@ type logResult struct {
 // logsOf returns a result for each partition, under the name or the id by which the client has asked for it.
 // It begins all loads before it waits for any.
 func (b *emptyBroker) logsOf(ctx context.Context, asked []segment.Partition) map[segment.Partition]logResult {
+	d, directoryErr := b.view.currentDirectory(ctx)
 	resolved := make([]segment.Partition, len(asked))
-	errs := make([]error, len(asked))
-	for i, key := range asked {
-		resolved[i], errs[i] = b.view.resolve(ctx, key)
-		if errs[i] == nil {
-			b.view.cachedLog(resolved[i]).refresh()
+	errs := slices.Repeat([]error{directoryErr}, len(asked))
+	logs := make([]*cachedLog, len(asked))
+	if directoryErr == nil {
+		for _, key := range asked {
+			b.view.prepareTopic(d, d.nameOf(key))
+		}
+		for i, key := range asked {
+			resolved[i], errs[i] = b.view.resolve(ctx, d, key)
+			if errs[i] == nil {
+				logs[i] = b.view.askLog(resolved[i])
+				logs[i].prepare()
+			}
 		}
 	}
 	results := map[segment.Partition]logResult{}
@@ -31,7 +40,7 @@ func (b *emptyBroker) logsOf(ctx context.Context, asked []segment.Partition) map
 		result := logResult{partition: resolved[i]}
 		err := errs[i]
 		if err == nil {
-			result.partitionLog, err = b.view.cachedLog(result.partition).get(ctx)
+			result.partitionLog, err = logs[i].get(ctx)
 		}
 		result.errorCode = b.errorCode(err)
 		if result.errorCode == kerr.LeaderNotAvailable.Code { // In a fetch, Java's consumer takes that code for a fatal error.

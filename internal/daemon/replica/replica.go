@@ -12,7 +12,6 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/daemon/gateway"
-	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -37,31 +36,18 @@ type Options struct {
 // Serve answers clients until ctx ends. It closes l.
 func Serve(ctx context.Context, l net.Listener, o Options) error {
 	ctx, cancel := context.WithCancel(ctx)
-	view := newBucketView(ctx, o.Bucket, o.Reader)
+	view := newBucketView(ctx, o)
 	o.Reader.Follow(view.following)
-	var pruning sync.WaitGroup
-	pruning.Go(func() { pruneCache(ctx, o) })
+	var background sync.WaitGroup
+	background.Go(func() { view.watch(ctx) })
+	background.Go(func() { view.pruneCache(ctx) })
 	defer func() {
 		cancel()
-		pruning.Wait()
+		background.Wait()
 		view.loads.Wait()
 	}()
 	newBroker := func() gateway.EmptyBroker {
 		return &emptyBroker{Options: o, view: view, fetchedIDs: map[segment.Partition]segment.UUID{}}
 	}
 	return gateway.ServeStored(ctx, l, view, newBroker, gateway.Options{Reader: o.Reader, ReadTimeout: o.ReadTimeout, Report: o.Report})
-}
-
-// pruneInterval is about how long records stay in the cache once the bucket shows them deleted.
-const pruneInterval = 5 * time.Minute
-
-// pruneCache begins at once, because records may have been deleted while the read replica was stopped.
-func pruneCache(ctx context.Context, o Options) {
-	retry.Loop(ctx, func(ctx context.Context) time.Duration {
-		err := o.Reader.PruneByBucket(ctx)
-		if ctx.Err() == nil {
-			o.Report("pruning the cache", err)
-		}
-		return pruneInterval
-	})
 }

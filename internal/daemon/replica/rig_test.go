@@ -31,6 +31,7 @@ func must(t *testing.T, err error) {
 type rig struct {
 	*testing.T
 	net.Listener
+	// A hook on store sees the requests of the read replica, and not those through bucket.
 	store   *fake.Store
 	bucket  *rsm.Bucket
 	clients chan net.Conn
@@ -66,13 +67,15 @@ func (r *rig) reported() string {
 func inRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := fake.NewStore()
+		writers, err := rsm.New(store.Through(nil), rsm.Options{})
+		must(t, err)
+		must(t, writers.WriteDescriptor(t.Context(), fake.Partition, rsm.Descriptor{Partitions: 4}))
 		bucket, err := rsm.New(store, rsm.Options{})
 		must(t, err)
-		must(t, bucket.WriteDescriptor(t.Context(), fake.Partition, rsm.Descriptor{Partitions: 4}))
 		cache, err := chunkcache.Open(chunkcache.Options{Limit: 64 << 20})
 		must(t, err)
 		reader := fetch.New(bucket, cache, fetch.Options{IndexMemory: 1 << 20})
-		r := &rig{T: t, store: store, bucket: bucket, clients: make(chan net.Conn)}
+		r := &rig{T: t, store: store, bucket: writers, clients: make(chan net.Conn)}
 		var serving sync.WaitGroup
 		serving.Go(func() {
 			_ = Serve(t.Context(), r, Options{Bucket: bucket, Reader: reader, Peers: []Address{{}}, ReadTimeout: time.Minute, Report: r.report})
