@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
+	"runtime/debug"
 	"slices"
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
@@ -121,7 +121,7 @@ func (s *server) scan(ctx context.Context, span segment.Span, least *int64, use 
 		window := scan.decoder.Window()
 		scan.decoder = scan.decoder.Larger()
 		if window == maxWindow {
-			runtime.GC() // Otherwise the next lookup would take as much again before this window is collected.
+			debug.FreeOSMemory() // Otherwise the next lookup would take as much again while the process still has this window.
 		}
 		release()
 		if !errors.Is(err, batch.ErrWindow) {
