@@ -107,6 +107,7 @@ func TestManyTopicsAreCollectedSideBySide(t *testing.T) {
 				t.Fatalf("%d topics have an index: %v", len(pages), err)
 			}
 			w.addIndex(count) // The segments of this topic were removed by a version that knows no index.
+			must(t, w.bucket.WriteChanges(t.Context(), segment.UUID{1}, nil))
 			before := w.store.Objects()
 			for _, apply := range []bool{false, true} {
 				delay := fake.NewDelay()
@@ -126,6 +127,9 @@ func TestManyTopicsAreCollectedSideBySide(t *testing.T) {
 				if !apply && !maps.EqualFunc(before, w.store.Objects(), bytes.Equal) {
 					t.Error("the bucket has changed without Apply")
 				}
+			}
+			if lists, err := w.bucket.ChangeLists(t.Context()); len(lists) != 1 {
+				t.Errorf("a daemon's change list is gone: %v", err)
 			}
 			for topic := range count + 1 {
 				if got, want := w.objectsOf(topic), topic%2*11; got != want {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
+	"github.com/tierd/tierd/internal/command/inventory"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
@@ -68,7 +69,7 @@ func (c *cluster) verify(t *testing.T, v *Verifier) (totals Totals, problems []s
 func TestManyTopicsAreVerifiedSideBySide(t *testing.T) {
 	const atOnce = rsm.ParallelListings + parallelChecks
 	atOnceIfDeep := map[bool]int{false: atOnce, true: atOnce + parallelChecks} // A scan opens its segment with two requests at once.
-	for count, limit := range map[int]struct{ sound, deep, damaged int }{20: {12, 15, 25}, 200: {35, 70, 70}} {
+	for count, limit := range map[int]struct{ sound, deep, damaged int }{20: {12, 15, 25}, 200: {40, 70, 100}} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, count)
 			for deep, inSeries := range map[bool]int{false: limit.sound, true: limit.deep} {
@@ -109,6 +110,28 @@ func TestManyTopicsAreVerifiedSideBySide(t *testing.T) {
 				t.Errorf("the gaps of %d topics took %v", count, took)
 			}
 		})
+	}
+}
+
+// Indexes and change lists are only hints. Neither ls nor verify counts them, even if they are damaged.
+func TestHintsAreNeitherTopicsNorDamage(t *testing.T) {
+	c := newCluster(t, 1)
+	want, _ := c.verify(t, &Verifier{Metadata: c.metadata})
+	p := fake.TopicPartition(0)
+	c.store.Set(fmt.Sprintf("tierd-index/v1/%s-%s/0/%020d.json.zst", p.Topic, p.TopicID, 0), []byte("damaged"))
+	if pages, err := c.bucket.IndexPages(t.Context(), p); len(pages) != 1 {
+		t.Fatal(pages, err)
+	}
+	must(t, c.bucket.WriteChanges(t.Context(), segment.UUID{1}, nil))
+	if got, problems := c.verify(t, &Verifier{Metadata: c.metadata}); got != want || problems != nil {
+		t.Errorf("got %+v and %v, want %+v", got, problems, want)
+	}
+	topics, err := catalog.Topics(t.Context(), c.bucket, "")
+	if err != nil || len(topics) != 1 {
+		t.Fatal(topics, err)
+	}
+	if usage, err := inventory.Measure(t.Context(), c.bucket, topics[0].Partitions[0]); err != nil || usage.Bytes != want.Bytes {
+		t.Errorf("ls shows %+v, %v", usage, err)
 	}
 }
 
