@@ -3,6 +3,8 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +20,8 @@ import (
 // In a group it resumes where that stopped, and commits. Either way its default is the earliest.
 type consumer func(topic, group string, n int) map[int32][]int64
 
-func (r *rig) consumers(t *testing.T) map[string]consumer {
+// consumers has one for each client. Java's gets replies so small that an incremental fetch omits partitions that have more records.
+func (r *rig) consumers(t *testing.T, javaOptions ...string) map[string]consumer {
 	parse := func(topic, out string) map[int32][]int64 {
 		offsets := map[int32][]int64{}
 		for line := range strings.Lines(out) {
@@ -36,11 +39,12 @@ func (r *rig) consumers(t *testing.T) map[string]consumer {
 	all := map[string]consumer{
 		"Java": func(topic, group string, n int) map[int32][]int64 {
 			args := []string{"org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", r.broker.Addr, "--topic", topic, "--from-beginning",
-				"--max-messages", fmt.Sprint(n), "--formatter-property", "print.partition=true", "--formatter-property", "print.offset=true"}
+				"--max-messages", fmt.Sprint(n), "--formatter-property", "print.partition=true", "--formatter-property", "print.offset=true",
+				"--command-property", "fetch.max.bytes=200000"}
 			if group != "" {
 				args = append(args, "--group", group)
 			}
-			return parse(topic, mustRun(t, "java", lab.Java(kafkaJars(t), args...)...))
+			return parse(topic, mustRun(t, "java", lab.Java(kafkaJars(t), slices.Concat(javaOptions, args)...)...))
 		},
 		"librdkafka": func(topic, group string, n int) map[int32][]int64 {
 			args := []string{"-b", r.broker.Addr, "-q", "-c", fmt.Sprint(n), "-f", `Partition:%p Offset:%o %s\n`, "-X", "auto.offset.reset=earliest", "-X", "check.crcs=true"}
@@ -74,6 +78,22 @@ func (r *rig) consumers(t *testing.T) map[string]consumer {
 		delete(all, "librdkafka")
 	}
 	return all
+}
+
+// logFetchSessions returns the option by which a Java client adds to a file what becomes of its fetch sessions.
+func logFetchSessions(t *testing.T) (option, file string) {
+	file = filepath.Join(t.TempDir(), "sessions.log")
+	settings := filepath.Join(t.TempDir(), "log4j2.properties")
+	check(t, os.WriteFile(settings, []byte(`
+appender.file.type=File
+appender.file.name=file
+appender.file.fileName=`+file+`
+rootLogger.level=OFF
+rootLogger.appenderRef.file.ref=file
+logger.sessions.name=org.apache.kafka.clients.FetchSessionHandler
+logger.sessions.level=DEBUG
+`), 0o600))
+	return "-Dlog4j2.configurationFile=" + settings, file
 }
 
 // Partitions 0 and 1 are mostly in the bucket. Partition 2 is live, and all are written and trimmed meanwhile.
@@ -121,7 +141,8 @@ func (r *rig) groupsAcrossTheTrimPoint(t *testing.T) {
 		}
 	})
 	read := map[string]map[int32][]int64{}
-	consumers := r.consumers(t)
+	logOption, sessionLog := logFetchSessions(t)
+	consumers := r.consumers(t, logOption)
 	resume := func(count func(name string) int) {
 		for name, consume := range consumers {
 			if read[name] == nil {
@@ -141,6 +162,11 @@ func (r *rig) groupsAcrossTheTrimPoint(t *testing.T) {
 
 	if start := r.localStart(t, topic); start <= 5_000 {
 		t.Errorf("the broker starts at %d: it was not trimmed meanwhile", start)
+	}
+	log := readText(t, sessionLog)
+	continued := strings.Count(log, "sent an incremental fetch response with")
+	if continued < 10 || strings.Contains(log, "unable to process") || strings.Contains(log, "invalid") {
+		t.Errorf("Java's fetch sessions went on %d times, and its log begins:\n%.3000s", continued, log)
 	}
 	for name, partitions := range read {
 		for partition, end := range ends {
