@@ -49,5 +49,7 @@ func runOffload(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return fmt.Errorf("rsm.config.gateway.listen: %w; the broker advertises this address, but must not listen on it", err)
 	}
+	stop := limitHeap(cmd.Context())
+	defer stop()
 	return failed(daemon.RunOffload(cmd.Context(), env.Network{}, offload, listener, log))
 }

@@ -94,6 +94,8 @@ func (f *replicaFlags) run(ctx context.Context, e *env.Env, _ *report, _ []strin
 	if tlsConfig != nil {
 		listener = tls.NewListener(listener, tlsConfig)
 	}
+	stop := limitHeap(ctx)
+	defer stop()
 	log.Info("the read replica listens", "address", listener.Addr(), "tls", tlsConfig != nil)
 	return failed(replica.Serve(ctx, listener, options))
 }
