@@ -90,12 +90,14 @@ func (c *consumer) awaitSegment(bucket *rsm.Bucket, p segment.Partition, limit t
 
 // quietPartitions stores one segment in each of n partitions. Half are of one topic, and the others each of their own.
 func (r *rig) quietPartitions(n int) (partitions []segment.Partition) {
+	s := fake.NewTimedSegment(r.T, 0, 0, 1000)
 	for i := range n {
 		p, count := fake.TopicPartition(i), 1
 		if i < n/2 {
 			p, count = segment.Partition{Topic: "wide", TopicID: segment.UUID{2}, Index: int32(i)}, n/2
 		}
-		fake.StoreFillers(r.T, r.bucket, p, 0, 0)
+		s.ID.Partition = p
+		r.upload(s)
 		must(r.T, r.bucket.WriteDescriptor(r.Context(), p, rsm.Descriptor{Partitions: int32(count)}))
 		partitions = append(partitions, p)
 	}
@@ -132,12 +134,37 @@ func TestWaitingOnQuietPartitionsCostsARequestASecond(t *testing.T) {
 	}
 }
 
+func TestDeletedRecordsLeaveTheCacheWhileAClientWaits(t *testing.T) {
+	inRig(t, func(r *rig) {
+		stored := fake.FillPartitions(r.T, r.bucket, []segment.Partition{fake.Partition})[0]
+		for _, m := range stored {
+			_, err := r.reader.Read(r.Context(), nil, m, 0, 1)
+			must(r.T, err)
+		}
+		c := r.consume(fake.Partition)
+		c.offsets[fake.Partition] = 3
+		c.poll()
+		must(r.T, r.bucket.WriteDescriptor(r.Context(), fake.Partition, rsm.Descriptor{Partitions: 4, LogStart: 1}))
+		must(r.T, r.bucket.Delete(r.Context(), stored[1]))
+		c.pollFor(pruneInterval + time.Second)
+		var cached []int64
+		r.reader.Prune(func(m segment.Metadata) bool {
+			cached = append(cached, m.StartOffset)
+			return false
+		})
+		if len(cached) != 1 || cached[0] != 2 {
+			r.Errorf("the cache has the segments at %v", cached)
+		}
+	})
+}
+
 func TestBusyBrokersDelayNoSegment(t *testing.T) {
 	inRig(t, func(r *rig) {
 		partitions := r.quietPartitions(20)
 		c := r.consume(partitions...)
 		c.pollFor(time.Second)
 		var busy sync.WaitGroup
+		defer busy.Wait()
 		for i := range 5 {
 			daemon := r.startDaemon()
 			busy.Go(func() {
@@ -157,7 +184,6 @@ func TestBusyBrokersDelayNoSegment(t *testing.T) {
 		for _, p := range partitions[:5] {
 			c.awaitSegment(daemon, p, hintDelay)
 		}
-		busy.Wait()
 	})
 }
 

@@ -34,6 +34,7 @@ type rig struct {
 	// A hook on store sees the requests of the read replica, and not those through bucket.
 	store   *fake.Store
 	bucket  *rsm.Bucket
+	reader  *fetch.Reader
 	clients chan net.Conn
 
 	mu       sync.Mutex
@@ -75,7 +76,7 @@ func inRig(t *testing.T, test func(r *rig)) {
 		cache, err := chunkcache.Open(chunkcache.Options{Limit: 64 << 20})
 		must(t, err)
 		reader := fetch.New(bucket, cache, fetch.Options{IndexMemory: 1 << 20})
-		r := &rig{T: t, store: store, bucket: writers, clients: make(chan net.Conn)}
+		r := &rig{T: t, store: store, bucket: writers, reader: reader, clients: make(chan net.Conn)}
 		var serving sync.WaitGroup
 		serving.Go(func() {
 			_ = Serve(t.Context(), r, Options{Bucket: bucket, Reader: reader, Peers: []Address{{}}, ReadTimeout: time.Minute, Report: r.report})
