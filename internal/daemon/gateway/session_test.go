@@ -100,6 +100,19 @@ func TestASessionDeliversEachRecordOnce(t *testing.T) {
 	})
 }
 
+func TestASessionGoesOnAcrossAGap(t *testing.T) {
+	inRig(t, func(r *rig) {
+		must(r.T, r.manager().AddGap(r.Context(), orders(0), 0, segment.Range{First: 10, Last: 19}))
+		c := r.newConsumer(r.connectTo(newSessionBroker(30, 100)), map[int32]int64{0: 9})
+		for _, want := range []int64{10, 21, 22} {
+			c.poll()
+			if c.positions[0] != want || c.id != 1 {
+				r.Errorf("it is at %d in session %d, want %d in the first", c.positions[0], c.id, want)
+			}
+		}
+	})
+}
+
 func TestPartitionsOfASessionTakeTurns(t *testing.T) {
 	inRig(t, func(r *rig) {
 		c := r.newConsumer(r.connectTo(newSessionBroker(30, fake.BatchSize)), map[int32]int64{0: 0, 1: 0, 2: 0, 3: 20})
