@@ -281,17 +281,31 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Ob
 // Folders implements [rsm.Store].
 func (s *Store) Folders(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		var last string
-		for o, err := range s.List(ctx, prefix, "") {
-			name, _, nested := strings.Cut(strings.TrimPrefix(o.Key, prefix), "/")
-			if folder := prefix + name + "/"; err != nil || (nested && folder != last) {
-				last = folder
-				if !yield(folder, err) {
-					return
-				}
+		for o, err := range s.listing(ctx, "List "+prefix, func() []rsm.Object { return s.folders(prefix) }) {
+			if !yield(o.Key, err) {
+				return
 			}
 		}
 	}
+}
+
+// folders looks at one key of each folder.
+func (s *Store) folders(prefix string) (found []rsm.Object) {
+	for from, more := prefix, true; more; {
+		more = false
+		s.keys.AscendGreaterOrEqual(from, func(key string) bool {
+			rest, matches := strings.CutPrefix(key, prefix)
+			name, _, nested := strings.Cut(rest, "/")
+			if !matches || !nested {
+				return matches
+			}
+			found = append(found, rsm.Object{Key: prefix + name + "/"})
+			from = prefix + name + "0" // This is the character after the slash.
+			more = true
+			return false
+		})
+	}
+	return found
 }
 
 // Uploads implements [rsm.Store].
