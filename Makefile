@@ -11,7 +11,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # The linter's cache holds absolute paths. Shared between checkouts, it reports the files of another, and misses their nolint marks.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
-.PHONY: build demo bench test unit simulate integration differential conformance soak fuzz lint dist install
+.PHONY: build demo bench test unit simulate sizing integration differential conformance soak fuzz lint dist install
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/tierd ./cmd/tierd
@@ -35,11 +35,15 @@ RACE = $(or $(CI),$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS)))
 
 # The tests of rlmm take the longest, so they begin first. Vetting is left to `make lint`.
 unit:
-	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -vet=off ./rlmm $$(go list ./... | grep -v -e /rlmm -e /integration -e /simulation)
+	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -vet=off ./rlmm $$(go list ./... | grep -v -e /rlmm -e /integration -e '/simulation$$')
 
 # Run in its own folder, a test that passes still prints its counts.
 simulate:
 	cd simulation && go test -count=1 -timeout 0 -histories '$(HISTORIES)' -seed '$(or $(SEED),1)' $(if $(TRACE),-trace)
+
+# It needs 5 GiB of memory. `make unit` runs the same with a tiny cluster.
+sizing:
+	go test -count=1 -v -timeout 0 ./simulation/sizing -partitions '$(or $(PARTITIONS),20000)' -segments '$(or $(SEGMENTS),500)' -window 10m
 
 # The cases mostly wait for brokers, so more run at once than there are cores.
 integration:
