@@ -23,6 +23,9 @@ type oldReader struct {
 	waitingSince time.Time
 	// extra is the memory that a large batch has needed, and that was not free.
 	extra int64
+	// hasSlowSnapshots says that a fetch has ended before its snapshots came. snapshotFailed is when a longer wait last failed.
+	hasSlowSnapshots bool
+	snapshotFailed   time.Time
 }
 
 // setActive records whether a fetch was for offsets that may be in the bucket.
@@ -79,7 +82,8 @@ func (x *exchange) awaitTurn(ctx context.Context, frameBytes int64, patience tim
 	x.held = held
 	x.reserved = wanted
 	x.extra = reader.extra
-	*reader = oldReader{active: true}
+	reader.extra = 0
+	reader.waitingSince = time.Time{}
 }
 
 // use finds between least and most bytes, among those that are reserved or free. It returns how many, or 0. It never waits.

@@ -21,6 +21,8 @@ const (
 	slowReadTimeout = 200 * time.Millisecond
 	// errorPause keeps a client from spinning: some retry a storage error at once.
 	errorPause = 500 * time.Millisecond
+	// snapshotRetryFactor is for how many read timeouts live partitions wait for no slow snapshot, after one has failed.
+	snapshotRetryFactor = 6
 	// firstWithStorageError is the first version of Fetch whose clients know KAFKA_STORAGE_ERROR.
 	firstWithStorageError = 6
 )
@@ -62,6 +64,11 @@ func (f *partitionFetch) isLive() bool { return !f.fromBucket && f.answer.ErrorC
 // mayBeStored reports whether the partition's offset has not been found to be out of range.
 func (f *partitionFetch) mayBeStored() bool {
 	return f.fromBucket && f.answer.ErrorCode != kerr.OffsetOutOfRange.Code
+}
+
+// lacksSnapshot reports whether the partition's read was stopped before it had a snapshot.
+func (f *partitionFetch) lacksSnapshot() bool {
+	return f.fromBucket && f.log == nil && f.answer.ErrorCode == 0
 }
 
 // hasNoShare reports whether the reply has no room for any batch of the partition.
@@ -175,16 +182,40 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, res
 	// In a session, the broker leaves out the live partitions that have nothing new.
 	omitsSome := x.session != nil && len(all) < len(x.session.partitions)
 	hasLive := omitsSome || slices.ContainsFunc(all, (*partitionFetch).isLive)
+	patience := s.ReadTimeout / 2
 	if hasLive {
-		x.awaitTurn(reading, 0, slowReadTimeout)
+		patience = slowReadTimeout
+	}
+	x.awaitTurn(reading, 0, patience)
+	hasMemory := shareMemory(req, all, x)
+	for _, f := range all {
+		if f.fromBucket {
+			f.answer.ErrorCode = 0
+			f.answer.RecordBatches = []byte{}
+		}
+	}
+	if !hasMemory && x.reader.active { // A crowd that waits for its turn must not keep the brokers busy with lookups.
+		return nil
+	}
+
+	s.assignSnapshotSources(reading, all)
+	if hasLive {
+		s.awaitSlowSnapshots(reading, all, x.reader)
 		// A live partition's next records must not wait for the store for longer than they would for a broker.
 		longestWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
 		timer := time.AfterFunc(max(longestWait, slowReadTimeout), stopReading)
 		defer timer.Stop()
-	} else {
-		x.awaitTurn(reading, 0, s.ReadTimeout/2)
 	}
 	s.readPartitions(reading, stopReading, req, all, x)
+	// The partition that was to come first may have had nothing to send. Then the next may send a batch that is over its limit.
+	first := slices.IndexFunc(all, func(f *partitionFetch) bool { return f.outcome != unanswered || f.hasRecords() })
+	if hasMemory && first >= 0 && all[first].outcome == noRoom {
+		all[first].atLeastOne = true
+		s.readOrFail(reading, req, all[first], x)
+	}
+	if slices.ContainsFunc(all, (*partitionFetch).lacksSnapshot) {
+		x.reader.hasSlowSnapshots = true
+	}
 	x.endReads()
 	if err := s.refetchFromBroker(req, all, x); err != nil {
 		return err
@@ -204,44 +235,54 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, res
 	return nil
 }
 
+// awaitSlowSnapshots takes the snapshots for the reads, if live partitions have left too little time for that before.
+// Unlike a download, a snapshot ends with its fetch, so on a busy broker the client would never get old records.
+// Once one fails, live partitions do not wait for another for a while.
+func (s *server) awaitSlowSnapshots(ctx context.Context, all []*partitionFetch, reader *oldReader) {
+	failedLately := time.Since(reader.snapshotFailed) < snapshotRetryFactor*s.ReadTimeout
+	if !reader.hasSlowSnapshots || failedLately {
+		return
+	}
+	for _, f := range all {
+		if f.hasNoShare() {
+			continue
+		}
+		if _, err := s.snapshotFor(ctx, f); err != nil { // The read meets the error again, and reports it.
+			reader.snapshotFailed = time.Now()
+			return
+		}
+	}
+}
+
 // readPartitions reads side by side. Once there is something to send, the other reads get only a moment, and
 // then stop is called, which cancels ctx. That is no failure: their downloads go on, for the next fetch.
 // A partition for which there is no memory gets only its offsets, or its error.
 func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) {
-	hasMemory := shareMemory(req, all, x)
-	s.assignSnapshotSources(ctx, all)
 	stopSoon := sync.OnceFunc(func() { time.AfterFunc(slowReadTimeout, stop) })
 	if slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
 		stopSoon()
 	}
-	read := func(f *partitionFetch) {
-		err := s.readPartition(ctx, req, f, x)
-		if f.outcome == served {
-			stopSoon()
-		} else if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			f.fail(s.reportFailure(err))
-		}
-	}
-
 	var reads errgroup.Group
 	reads.SetLimit(maxBucketReads)
 	for _, f := range all {
 		if !f.fromBucket {
 			continue
 		}
-		f.answer.ErrorCode = 0
-		f.answer.RecordBatches = []byte{}
 		reads.Go(func() error {
-			read(f)
+			s.readOrFail(ctx, req, f, x)
+			if f.outcome == served {
+				stopSoon()
+			}
 			return nil
 		})
 	}
 	_ = reads.Wait() // They return no errors.
+}
 
-	// The partition that was to come first may have had nothing to send. Then the next may send a batch that is over its limit.
-	first := slices.IndexFunc(all, func(f *partitionFetch) bool { return f.outcome != unanswered || f.hasRecords() })
-	if hasMemory && first >= 0 && all[first].outcome == noRoom {
-		all[first].atLeastOne = true
-		read(all[first])
+// readOrFail gives the answer an error if the read fails, unless it has only been stopped.
+func (s *server) readOrFail(ctx context.Context, req *kmsg.FetchRequest, f *partitionFetch, x *exchange) {
+	err := s.readPartition(ctx, req, f, x)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		f.fail(s.reportFailure(err))
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/kafka/batch"
+	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -130,4 +131,37 @@ func TestALiveAnswerHasTheWholeLogsStart(t *testing.T) {
 			r.Errorf("got %d", got.LogStartOffset)
 		}
 	})
+}
+
+// A slowCluster takes that long to tell the bounds of partitions.
+type slowCluster struct {
+	Cluster
+	delay time.Duration
+}
+
+func (c slowCluster) Bounds(ctx context.Context, partitions ...segment.Partition) map[segment.Partition]PartitionBounds {
+	retry.Sleep(ctx, c.delay)
+	if ctx.Err() != nil {
+		return answerEach(partitions, func(segment.Partition) PartitionBounds { return PartitionBounds{Err: ctx.Err()} })
+	}
+	return c.Cluster.Bounds(ctx, partitions...)
+}
+
+func TestASlowBrokerStarvesNeitherOldNorLivePartitions(t *testing.T) {
+	for delay, want := range map[time.Duration]int64{3 * time.Second: 10, time.Hour: 0} {
+		inRig(t, func(r *rig) {
+			r.gateway = newGateway(Upstream{Cluster: slowCluster{r, delay}, Metadata: r.Metadata}, r.Options)
+			c := r.newConsumer(r.connectTo(newSessionBroker(30, 100)), map[int32]int64{0: 0, 3: 20})
+			c.poll()
+			c.poll()
+			if c.positions[0] != want {
+				r.Errorf("with a delay of %v, it is at %v", delay, c.positions)
+			}
+			began := time.Now()
+			c.poll()
+			if want == 0 && time.Since(began) != slowReadTimeout {
+				r.Errorf("after a snapshot has failed, live records wait %v", time.Since(began))
+			}
+		})
+	}
 }
