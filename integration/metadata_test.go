@@ -15,11 +15,13 @@ import (
 
 	"github.com/tierd/tierd/internal/lab"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/segment"
 )
 
 func TestMetadataTopic(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.MinIO, lab.ClusterOptions{Settings: lab.Settings{"rlmm.config.remote.log.metadata.topic.num.partitions": "1"}})
+	t.Run("Unchanged", r.metadataUnchanged)
 	t.Run("Compacted", r.metadataCompacted)
 	t.Run("PolicyDelete", func(t *testing.T) {
 		r.refusesAfter(t, "policy", "cleanup.policy=delete it can lose records; set cleanup.policy=compact", func() {
@@ -57,6 +59,40 @@ func TestMetadataTopic(t *testing.T) {
 		}
 		r.endsSound(t)
 	})
+}
+
+// metadataUnchanged checks that a shard counts as unchanged only for a reader that is at its end.
+func (r *rig) metadataUnchanged(t *testing.T) {
+	topic := rlmm.NewTopic(r.client, rlmm.TopicOptions{MustExist: true})
+	var shape rlmm.Shape
+	var end rlmm.Cursor
+	isUnchanged := func(id segment.UUID, at rlmm.Cursor) bool {
+		_, found := topic.Unchanged(bounded(t), id, shape.Leaders[0], map[int32]rlmm.Cursor{0: at})[0]
+		return found
+	}
+	eventually(t, func(ctx context.Context) (err error) {
+		shape, err = topic.Describe(ctx)
+		if err != nil {
+			return err
+		}
+		page, err := topic.Read(ctx, shape.ID, 0, rlmm.Cursor{})
+		end = page.Next
+		if err == nil && (end.Offset == 0 || !isUnchanged(shape.ID, end)) {
+			return fmt.Errorf("the shard is not unchanged at %+v", end)
+		}
+		return err
+	})
+	behind := rlmm.Cursor{Offset: end.Offset - 1, Epoch: end.Epoch}
+	ahead := rlmm.Cursor{Offset: end.Offset + 1000, Epoch: end.Epoch}
+	ofLaterLeader := rlmm.Cursor{Offset: end.Offset, Epoch: end.Epoch + 1}
+	for _, at := range []rlmm.Cursor{behind, ahead, ofLaterLeader} {
+		if isUnchanged(shape.ID, at) {
+			t.Errorf("a shard that ends at %+v is unchanged at %+v", end, at)
+		}
+	}
+	if isUnchanged(segment.UUID{1}, end) {
+		t.Error("a shard of another topic is unchanged")
+	}
 }
 
 // refusesAfter tiers a topic, and harms the metadata. Then tierd must say so,

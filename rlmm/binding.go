@@ -92,7 +92,7 @@ func (c *Client) acceptStore(ctx context.Context, facts storeFacts) (acceptance,
 	mayBeCopy := facts.hasMarker && !facts.acceptedBefore && bound.location != c.locationDigest()
 	mustHaveAll := bound != nil && (mayBeCopy || !facts.hasMarker)
 	if !facts.hasMarker {
-		if err := syncAll(ctx, c.usableShards()); err != nil {
+		if err := c.syncAll(ctx, c.usableShards()); err != nil {
 			return acceptance{}, err
 		}
 	}

@@ -47,6 +47,8 @@ type Client struct {
 	losses    int           // It counts how often records were lost.
 	firstLoss error
 	verdict   storeVerdict
+	// leaderChecks are by broker.
+	leaderChecks map[int32]*leaderCheck
 }
 
 // NewClient returns a Client on log, for a command. It makes no request.
@@ -70,6 +72,7 @@ func newClient(log Log, o Options) *Client {
 		predecessor:        predecessor{followed: map[partitionKey]*shard{}},
 		checkingStore:      semaphore.NewWeighted(1),
 		listingDescriptors: semaphore.NewWeighted(1),
+		leaderChecks:       map[int32]*leaderCheck{},
 		topicErr:           errLoading,
 		changed:            make(chan struct{}),
 	}

@@ -12,12 +12,21 @@ import (
 // It answers while the store is down too, as a lost record shows in it as a
 // hole. Call [Manager.Confirm] before a local segment is dropped because of it.
 func (m *Manager) History(ctx context.Context, p segment.Partition) (*segment.History, error) {
-	return m.HistorySince(ctx, p, Now())
+	return m.history(ctx, p, Now())
 }
 
 // HistorySince is History with all that was acknowledged before a moment, which comes from [Now].
 // Calls with the same moment share one read of each shard, however many partitions they ask about.
 func (m *Manager) HistorySince(ctx context.Context, p segment.Partition, since Moment) (*segment.History, error) {
+	s, err := m.shardOf(ctx, p)
+	if err != nil {
+		return nil, notReady(p, err)
+	}
+	m.syncUnchanged(ctx, s, since)
+	return m.history(ctx, p, since)
+}
+
+func (m *Manager) history(ctx context.Context, p segment.Partition, since Moment) (*segment.History, error) {
 	var h *segment.History
 	look := func(p *partition) { h = p.cachedHistory() }
 	_, err := m.claimIfNeeded(ctx, p, func() (*shard, error) { return m.queryShard(ctx, p, since, allowUncheckedTail, look) })

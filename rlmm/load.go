@@ -22,7 +22,7 @@ func (c *Client) Load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return syncAll(ctx, shards)
+	return c.syncAll(ctx, shards)
 }
 
 // refresh notices changes to the topic, and reads what other brokers wrote.
@@ -34,16 +34,18 @@ func (c *Client) refresh(ctx context.Context) error {
 		}
 		return err
 	}
-	return syncAll(ctx, slices.Concat(shards, c.followedShards()))
+	return c.syncAll(ctx, slices.Concat(shards, c.followedShards()))
 }
 
 // syncAll brings shards up to date, and fails if one of them cannot be viewed then.
-func syncAll(ctx context.Context, shards []*shard) error {
+func (c *Client) syncAll(ctx context.Context, shards []*shard) error {
+	since := Now()
 	var g errgroup.Group
 	g.SetLimit(parallelShards)
 	for _, s := range shards {
 		g.Go(func() error {
-			if err := s.sync(ctx); err != nil {
+			c.syncUnchanged(ctx, s, since)
+			if err := s.syncSince(ctx, since); err != nil {
 				return err
 			}
 			return s.checkViewable()
