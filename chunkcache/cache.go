@@ -88,6 +88,8 @@ type Cache struct {
 	busy sync.WaitGroup
 	// readSlots bounds the downloads that readers begin, and prefetchSlots those that Prefetch begins.
 	readSlots, prefetchSlots *semaphore.Weighted
+	// prefetchEnded holds a signal once one of prefetchSlots has become free.
+	prefetchEnded chan struct{}
 	// turns bounds how many blocks that nobody waits for are stored at once, so that half the cores are left to readers.
 	turns  chan struct{}
 	pacer  pacer
@@ -117,6 +119,7 @@ func Open(o Options) (*Cache, error) {
 		log:           cmp.Or(o.Logger, slog.Default()),
 		readSlots:     semaphore.NewWeighted(downloads),
 		prefetchSlots: semaphore.NewWeighted(max(1, downloads/2)),
+		prefetchEnded: make(chan struct{}, 1),
 		turns:         make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		pacer:         newPacer(o.Rate),
 		entries:       map[chunkKey]*entry{},

@@ -120,8 +120,16 @@ func (c *Cache) startPrefetch(r *run) {
 		err := c.fill(r)
 		c.prefetchSlots.Release(1)
 		c.finish(r, err)
+		select {
+		case c.prefetchEnded <- struct{}{}:
+		default: // An earlier signal is still there.
+		}
 	})
 }
+
+// PrefetchEnded gives a signal after one or more downloads of [Cache.Prefetch] have ended. It is for one receiver,
+// who may then go on with what Prefetch had no downloads for.
+func (c *Cache) PrefetchEnded() <-chan struct{} { return c.prefetchEnded }
 
 // takeTurn waits for one of c.turns, and reports whether it took one. A run that a reader waits for needs none.
 func (c *Cache) takeTurn(r *run) bool {

@@ -47,6 +47,8 @@ type stream struct {
 	// prefetchedTo holds, for segment and those after it, the block up to which
 	// prefetch has begun, or segmentDone. Only readAhead.run uses it.
 	prefetchedTo map[segment.UUID]int
+	// isWaiting says that the stream is in readAhead.waiting. Only readAhead.run uses it.
+	isWaiting bool
 }
 
 // segmentDone takes the place of a block's number once nothing more is to be prefetched of a segment.
@@ -82,6 +84,8 @@ type readAhead struct {
 	queue chan *stream
 	// active holds the streams that share the cache, and when each last moved. Only run uses it.
 	active map[*stream]time.Time
+	// waiting holds the streams for which the cache has lacked room or downloads, in that order. Only run uses it.
+	waiting []*stream
 	// activeCount is the size of active when a stream last moved, for other goroutines to read.
 	activeCount atomic.Int64
 
@@ -148,13 +152,41 @@ func (a *readAhead) run(ctx context.Context) {
 		case s := <-a.queue:
 			a.active[s] = time.Now()
 			a.activeCount.Store(int64(len(a.active)))
-			a.advance(s)
+			a.mu.Lock()
+			s.queued = false
+			a.mu.Unlock()
+			isServed := a.advance(s)
+			if !isServed && !s.isWaiting {
+				s.isWaiting = true
+				a.waiting = append(a.waiting, s)
+			}
+		case <-a.reader.cache.PrefetchEnded():
+			a.resume()
 		}
+	}
+}
+
+// resume gives the downloads that have become free to the streams that have waited longest. A consumer of many
+// partitions reads them all at once, so without it the store would be idle from then until the next fetch.
+func (a *readAhead) resume() {
+	for len(a.waiting) > 0 {
+		s := a.waiting[0]
+		isServed := a.advance(s)
+		if !isServed {
+			return
+		}
+		s.isWaiting = false
+		a.waiting = slices.Delete(a.waiting, 0, 1)
 	}
 }
 
 func (a *readAhead) forgetIdle() {
 	maps.DeleteFunc(a.active, func(_ *stream, moved time.Time) bool { return time.Since(moved) > activeTTL })
+	a.waiting = slices.DeleteFunc(a.waiting, func(s *stream) bool {
+		_, isActive := a.active[s]
+		s.isWaiting = isActive
+		return !isActive
+	})
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for p, streams := range a.streams {
@@ -175,11 +207,11 @@ func (a *readAhead) nextSegment(m segment.Metadata, onListed func()) (segment.Me
 
 // advance begins the downloads of what lies ahead of s, in the following segments too. It never
 // waits: where a manifest or a listing is still to come, s is queued again once that has arrived.
-func (a *readAhead) advance(s *stream) {
+// It returns false if the cache had no room or no downloads for some of it.
+func (a *readAhead) advance(s *stream) (isServed bool) {
 	_, room := a.reader.cache.Usage()
 	shareOfCache := max(room/int64(len(a.active)), 2*fetchBytes)
 	a.mu.Lock()
-	s.queued = false
 	m := s.segment
 	position := s.position
 	bytesAhead := min(a.limit, growthFactor*s.covered, shareOfCache)
@@ -197,12 +229,15 @@ func (a *readAhead) advance(s *stream) {
 	// enough that the next one is under way before the reader needs it.
 	downloadChunks := max(int(bytesAhead/3/chunkcache.ChunkSize), 1)
 	downloadBlocks := min(downloadChunks*blocksPerChunk, maxDownloadBlocks)
+	isServed = true
 	for {
 		block := earlier[m.ID.UUID]
 		if block >= 0 && position < m.Size {
 			opening := a.reader.beginOpen(m, requeue)
 			if opening.ready() {
-				block = a.prefetch(opening, block, position, position+bytesAhead, downloadBlocks)
+				var isWhole bool
+				block, isWhole = a.prefetch(opening, block, position, position+bytesAhead, downloadBlocks)
+				isServed = isServed && isWhole
 			} else if m.Size <= chunkcache.ChunkSize {
 				// The reader will need so small a segment within a round trip, so its log does not wait for its manifest.
 				a.reader.prefetchEarly(m, opening, 0, blocksPerChunk)
@@ -211,11 +246,11 @@ func (a *readAhead) advance(s *stream) {
 		s.prefetchedTo[m.ID.UUID] = block
 		bytesAhead -= m.Size - position
 		if bytesAhead <= 0 || len(s.prefetchedTo) >= maxSegmentsAhead {
-			return
+			return isServed
 		}
 		next, ok := a.nextSegment(m, requeue)
 		if !ok {
-			return
+			return isServed
 		}
 		m = next
 		position = 0
@@ -223,10 +258,10 @@ func (a *readAhead) advance(s *stream) {
 }
 
 // prefetch begins downloads for the log's bytes from position up to limit, but for none
-// before the given block of its object. It returns the block that it has reached, or segmentDone.
-func (a *readAhead) prefetch(opened *loading[*rsm.Segment], block int, position, limit int64, downloadBlocks int) int {
+// before the given block of its object. It returns the block that it has reached, or segmentDone, and whether that is all.
+func (a *readAhead) prefetch(opened *loading[*rsm.Segment], block int, position, limit int64, downloadBlocks int) (reached int, isWhole bool) {
 	if opened.err != nil {
-		return segmentDone // The reader will open it again, and get the error.
+		return segmentDone, true // The reader will open it again, and get the error.
 	}
 	s := opened.value
 	limit = min(limit, s.Size)
@@ -241,11 +276,11 @@ func (a *readAhead) prefetch(opened *loading[*rsm.Segment], block int, position,
 		end := min(chunkStart+downloadBlocks, object.Blocks())
 		block = a.reader.cache.Prefetch(object, block, end)
 		if block < end {
-			break // The cache has run out of room, or of downloads.
+			return block, false // The cache has run out of room, or of downloads.
 		}
 	}
 	if block == object.Blocks() {
-		return segmentDone
+		return segmentDone, true
 	}
-	return block
+	return block, true
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -256,5 +257,31 @@ func TestAnotherPluginsSegmentIsCheckedByItsBatches(t *testing.T) {
 		}
 		log[10*fake.BatchSize+99] ^= 1 // the bad bytes must not stay in the cache
 		r.scan()
+	})
+}
+
+func TestReadAheadGoesOnBetweenTheFetchesOfManyPartitions(t *testing.T) {
+	const readers, batches = 9, 170 // The cache has 16 downloads for read-ahead, and each reader needs two.
+	inRig(t, readers, batches, 1<<30, func(r *rig) {
+		r.Follow(func(segment.Metadata) (segment.Metadata, bool) { return segment.Metadata{}, false })
+		readAll := func(position int64) (took time.Duration) {
+			began := time.Now()
+			var wg sync.WaitGroup
+			for i := range readers {
+				wg.Go(func() {
+					if _, err := r.Read(r.Context(), nil, r.segments[i].Metadata, position, 1); err != nil {
+						r.Error(err)
+					}
+				})
+			}
+			wg.Wait()
+			return time.Since(began)
+		}
+		readAll(0)
+		readAll(2 << 20)
+		time.Sleep(5 * latency)
+		if took := readAll(4 << 20); took > 0 {
+			r.Errorf("a fetch waited %v for the store, which had been idle", took)
+		}
 	})
 }
