@@ -21,7 +21,7 @@ import (
 
 const historyPhase = "history"
 
-// history counts the GETs that it takes to find one record among many segments.
+// history counts the requests that it takes to find one record among many segments.
 // A broker and MinIO would take minutes to store those, so it has no broker, and a store in memory.
 func (b *bench) history(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -49,16 +49,24 @@ func (b *bench) history(ctx context.Context) error {
 		return err
 	}
 
-	gets, err := s.catAt(ctx, t, t.end*9/10)
+	counts, err := s.catAt(ctx, t, t.end*9/10)
 	if err != nil {
 		return err
 	}
-	b.plugin.record(catGets, float64(gets))
-	if gets, err = s.firstRecord(ctx, t); err != nil {
+	b.plugin.record(catGets, float64(counts.gets))
+	b.plugin.record(catLists, float64(counts.lists))
+	if counts, err = s.firstRecord(ctx, t); err != nil {
 		return err
 	}
-	b.plugin.record(firstRecordGets, float64(gets))
+	b.plugin.record(firstRecordGets, float64(counts.gets))
+	b.plugin.record(firstRecordLists, float64(counts.lists))
 	return nil
+}
+
+type readCounts struct{ gets, lists int64 }
+
+func (s *shaper) readCounts() readCounts {
+	return readCounts{gets: s.gets.Load(), lists: s.lists.Load()}
 }
 
 // writeHistory returns the objects of a partition with a segment for each offset. It makes them with the calls that a daemon uses.
@@ -113,33 +121,33 @@ func uploadOne(ctx context.Context, bucket *rsm.Bucket, folder logdir.Folder, t 
 	return err
 }
 
-// catAt returns the GETs of a `tierd cat` at the time of the record at offset.
-func (s site) catAt(ctx context.Context, t topic, offset int64) (int64, error) {
+// catAt returns the requests of a `tierd cat` at the time of the record at offset.
+func (s site) catAt(ctx context.Context, t topic, offset int64) (readCounts, error) {
 	lines, counts, err := s.command(ctx, "cat", t.name, "--at", timeOf(offset).Format(time.RFC3339), "-n", "1")
 	if err != nil {
-		return 0, err
+		return readCounts{}, err
 	}
 	isRight := len(lines) == 1 && lines[0].Offset == offset && strings.HasPrefix(lines[0].Value, string(t.label(offset)))
 	if !isRight {
-		return 0, fmt.Errorf("tierd cat at the time of offset %d printed %+v", offset, lines)
+		return readCounts{}, fmt.Errorf("tierd cat at the time of offset %d printed %+v", offset, lines)
 	}
-	return counts.gets.Load(), nil
+	return counts.readCounts(), nil
 }
 
-// firstRecord returns the GETs from a read replica's start until a consumer has the record at the log start.
-func (s site) firstRecord(ctx context.Context, t topic) (int64, error) {
+// firstRecord returns the requests from a read replica's start until a consumer has the record at the log start.
+func (s site) firstRecord(ctx context.Context, t topic) (readCounts, error) {
 	v, err := s.startReplica(ctx)
 	if err != nil {
-		return 0, err
+		return readCounts{}, err
 	}
 	defer v.close()
 	consumer, err := newConsumer(v.address, []topic{t}, func(topic) kgo.Offset { return kgo.NewOffset().AtStart() })
 	if err != nil {
-		return 0, err
+		return readCounts{}, err
 	}
 	defer consumer.Close()
 	if err := expectRecord(ctx, consumer, t, 0); err != nil {
-		return 0, err
+		return readCounts{}, err
 	}
-	return v.store.gets.Load(), nil
+	return v.store.readCounts(), nil
 }

@@ -28,7 +28,8 @@ const (
 // These fields are a file that both processes map, as the benchmark polls them.
 type shaper struct {
 	gets, downloaded, manifests, busy atomic.Int64
-	requests, indexGets, indexBytes   atomic.Int64
+	requests, lists                   atomic.Int64
+	indexGets, indexBytes             atomic.Int64
 	chain                             atomic.Int64 // It is the number of round trips in series.
 	shapesAll                         atomic.Bool  // Unless it is set, only the objects of segments are slowed and counted.
 	silent                            atomic.Bool  // While it is set, every request waits.
@@ -97,9 +98,12 @@ func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 	s.requests.Add(1)
 	s.busy.Add(1)
 	defer s.busy.Add(-1)
-	if r.Method == http.MethodGet {
+	switch {
+	case request.Query.Has("list-type"):
+		s.lists.Add(1)
+	case r.Method == http.MethodGet:
 		s.gets.Add(1)
-	} else {
+	default:
 		s.firstWrite.CompareAndSwap(0, time.Now().UnixNano())
 	}
 	if r.Method == http.MethodGet && strings.HasSuffix(request.Key, ".indexes") {

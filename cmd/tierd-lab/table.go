@@ -75,11 +75,13 @@ var (
 	quietRate   = row("A consumer waits on 200 quiet partitions of a read replica: requests a minute")
 	quietDelay  = row("A consumer waits on 200 quiet partitions: until a new segment shows, s")
 
-	shortBacklogCPU = row("Backlog of 400 segments: the daemon's CPU for each, ms")
-	longBacklogCPU  = row("Backlog of 4,000 segments: the daemon's CPU for each, ms")
-	backlogGrowth   = row("Backlog of 4,000 segments: CPU for each, % of that with 400")
-	catGets         = row("`cat --at` with 10,000 segments: GETs")
-	firstRecordGets = row("A read replica's first record with 10,000 segments: GETs")
+	shortBacklogCPU  = row("Backlog of 400 segments: the daemon's CPU for each, ms")
+	longBacklogCPU   = row("Backlog of 4,000 segments: the daemon's CPU for each, ms")
+	backlogGrowth    = row("Backlog of 4,000 segments: CPU for each, % of that with 400")
+	catGets          = row("`cat --at` with 10,000 segments: GETs")
+	catLists         = row("`cat --at` with 10,000 segments: LISTs")
+	firstRecordGets  = row("A read replica's first record with 10,000 segments: GETs")
+	firstRecordLists = row("A read replica's first record with 10,000 segments: LISTs")
 
 	earliestTime    = row("Earliest offsets of 500 partitions through the gateway, ms")
 	earliestRatio   = row("Earliest offsets of 500 partitions through the gateway, times direct")
