@@ -95,11 +95,7 @@ func (c *Collector) collectBucket(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	partitions, err := c.partitionsToCollect(ctx, topics, uploads)
-	if err != nil {
-		return err
-	}
-	if err := c.collectPartitions(ctx, partitions); err != nil {
+	if err := c.collectTopics(ctx, topics, uploads); err != nil {
 		return err
 	}
 	if err := c.removeDeadLives(ctx); err != nil {

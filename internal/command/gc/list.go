@@ -43,30 +43,39 @@ func (c *Collector) listUploads(ctx context.Context) (map[segment.Partition]open
 	return uploads, nil
 }
 
-// partitionsToCollect returns those of the topics, and those that only have open uploads. The partitions
-// of the topics that the user has named come first, while the times of their last uploads are fresh.
-func (c *Collector) partitionsToCollect(
-	ctx context.Context, topics []catalog.Topic, uploads map[segment.Partition]openUploads,
-) ([]*partition, error) {
-	var named, others []*partition
+// collectTopics collects the partitions of the topics, and those that only have open uploads.
+// The topics that the user has named come first, one after another.
+func (c *Collector) collectTopics(ctx context.Context, topics []catalog.Topic, uploads map[segment.Partition]openUploads) error {
+	var others []*partition
 	for _, topic := range topics {
 		from := originOf(topic)
-		isNamed := slices.Contains(c.NamedTopics, topic.ID)
+		var partitions []*partition
 		for _, stored := range topic.Partitions {
-			p := &partition{Partition: stored, from: from, uploads: uploads[stored.Partition]}
-			delete(uploads, p.id())
-			if isNamed {
-				named = append(named, p)
-			} else {
-				others = append(others, p)
-			}
+			partitions = append(partitions, &partition{Partition: stored, from: from, uploads: uploads[stored.Partition]})
+			delete(uploads, stored.Partition)
+		}
+		if !slices.Contains(c.NamedTopics, topic.ID) {
+			others = append(others, partitions...)
+			continue
+		}
+		if err := c.collectNamedTopic(ctx, partitions); err != nil {
+			return err
 		}
 	}
 	// The partitions that are left have open uploads, and no object.
 	for id, open := range uploads {
 		others = append(others, &partition{Partition: catalog.Partition{Partition: id}, from: &origin{}, uploads: open})
 	}
-	return slices.Concat(named, others), c.findLastUploads(ctx, named)
+	return c.collectPartitions(ctx, others)
+}
+
+// collectNamedTopic looks for the topic's last upload just before it collects the partitions.
+// The verdict rests on that time, so no work for another topic may come in between.
+func (c *Collector) collectNamedTopic(ctx context.Context, partitions []*partition) error {
+	if err := c.findLastUploads(ctx, partitions); err != nil {
+		return err
+	}
+	return c.collectPartitions(ctx, partitions)
 }
 
 // A listing is the search of one partition for the segments that may be garbage.

@@ -235,3 +235,35 @@ func TestANamedTopicStaysIfItIsWrittenToMeanwhile(t *testing.T) {
 		}
 	})
 }
+
+// The second topic's writer uploads to its last partition while the first topic is being removed.
+// Its first partition fills rounds of its own.
+func TestANamedTopicsLastUploadIsLookedForJustBeforeItIsCollected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 2)
+		last := fake.TopicPartition(1)
+		last.Index = 1
+		fake.FillPartitions(t, w.bucket, []segment.Partition{last})
+		w.addObjects(1, 2*roundSize, ".log")
+		before := w.objectsOf(1)
+		time.Sleep(48 * time.Hour)
+		upload := sync.OnceFunc(func() {
+			m := segment.Metadata{ID: segment.ID{Partition: last, UUID: segment.UUID{8}}, StartOffset: 3}
+			w.store.Set(w.bucket.Name(m)+".log", []byte("x"))
+		})
+		w.store.SetHook(func(_ context.Context, call string, do func() error) error {
+			if strings.HasPrefix(call, "Delete topic0000") {
+				upload()
+			}
+			return do()
+		})
+		gc := w.collector(true)
+		gc.NamedTopics = []segment.UUID{fake.TopicPartition(0).TopicID, last.TopicID}
+		gc.NoLife = true
+		gc.OlderThan = 24 * time.Hour
+		tallies, err := gc.Collect(t.Context())
+		if err != nil || w.objectsOf(0) != 0 || w.objectsOf(1) != before+1 {
+			t.Errorf("%d and %d objects are left, want 0 and %d: %+v, %v", w.objectsOf(0), w.objectsOf(1), before+1, tallies, err)
+		}
+	})
+}
