@@ -12,6 +12,8 @@ const (
 	retryPause = time.Second
 	// watchTime is how long a value is kept up to date after a client has asked for it.
 	watchTime = time.Minute
+	// idleTime is how long a log stays in memory after a client has asked for it.
+	idleTime = time.Hour
 )
 
 var errLoading = errors.New("the bucket is still being listed")
@@ -62,6 +64,13 @@ func (c *cached[T]) watched() (age time.Duration, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return time.Since(c.loaded), c.value != nil && time.Since(c.asked) <= watchTime
+}
+
+// isIdle reports whether no client has asked for the value for idleTime.
+func (c *cached[T]) isIdle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.asked) > idleTime
 }
 
 // isCurrent reports whether the last load has succeeded, and the value has not been invalidated since it began.

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -47,6 +48,13 @@ func (v *bucketView) askLog(p segment.Partition) *cachedLog {
 		c.listAgain(allOffsets)
 	}
 	return c
+}
+
+// dropIdleLogs frees the logs that clients have stopped asking for.
+func (v *bucketView) dropIdleLogs() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	maps.DeleteFunc(v.logs, func(_ segment.Partition, c *cachedLog) bool { return c.isIdle() })
 }
 
 // listAgain invalidates the log, as segments with those start offsets have come or gone.

@@ -12,9 +12,10 @@ import (
 const pruneInterval = 5 * time.Minute
 
 // pruneCache begins at once, because records may have been deleted while the read replica was stopped.
-// It asks the store only about the partitions that the view does not keep up to date.
+// It asks the store only about the partitions that the view does not keep up to date. Each pass also drops the idle logs.
 func (v *bucketView) pruneCache(ctx context.Context) {
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
+		v.dropIdleLogs()
 		watched := v.watchedLogs()
 		v.reader.Prune(func(m segment.Metadata) bool {
 			log := watched[m.ID.Partition]
