@@ -23,6 +23,10 @@ type oldReader struct {
 	waitingSince time.Time
 	// extra is the memory that a large batch has needed, and that was not free.
 	extra int64
+	// missed is a large batch that the client still lacks.
+	missed missedBatch
+	// heldUp is when live partitions last waited long for memory. It is zero if a read from the bucket has worked since.
+	heldUp time.Time
 	// hasSlowSnapshots says that a fetch has ended before its snapshots came. snapshotFailed is when a longer wait last failed.
 	hasSlowSnapshots bool
 	snapshotFailed   time.Time
@@ -46,8 +50,10 @@ type exchange struct {
 	askAgain func(*kmsg.FetchRequest) (*kmsg.FetchResponse, error)
 	// extra is the part of the reserved memory that is meant for a large batch.
 	extra int64
+	// awaited is the partition for whose large batch this fetch waits, or nil.
+	awaited *partitionKey
 
-	// mu guards the rest, and reader.extra, as partitions are read side by side.
+	// mu guards the rest, and what reads note in reader, as partitions are read side by side.
 	mu sync.Mutex
 	// reserved is what the exchange may use, and used is the part that it has a use for.
 	reserved, used int64
@@ -59,7 +65,7 @@ type exchange struct {
 }
 
 func (s *server) newExchange(reader *oldReader) *exchange {
-	return &exchange{budget: s.memory, reader: reader}
+	return &exchange{budget: s.memory, reader: reader, awaited: reader.takeDueBatch()}
 }
 
 // awaitTurn waits, for no longer than patience, until it has reserved the memory for one read from the bucket, and frameBytes

@@ -21,8 +21,8 @@ const (
 	slowReadTimeout = 200 * time.Millisecond
 	// errorPause keeps a client from spinning: some retry a storage error at once.
 	errorPause = 500 * time.Millisecond
-	// snapshotRetryFactor is for how many read timeouts live partitions wait for no slow snapshot, after one has failed.
-	snapshotRetryFactor = 6
+	// waitRetryFactor is for how many read timeouts live partitions wait for no slow snapshot or large batch, after one has failed.
+	waitRetryFactor = 6
 	// firstWithStorageError is the first version of Fetch whose clients know KAFKA_STORAGE_ERROR.
 	firstWithStorageError = 6
 )
@@ -182,11 +182,7 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, res
 	// In a session, the broker leaves out the live partitions that have nothing new.
 	omitsSome := x.session != nil && len(all) < len(x.session.partitions)
 	hasLive := omitsSome || slices.ContainsFunc(all, (*partitionFetch).isLive)
-	patience := s.ReadTimeout / 2
-	if hasLive {
-		patience = slowReadTimeout
-	}
-	x.awaitTurn(reading, 0, patience)
+	x.awaitTurn(reading, 0, s.memoryPatience(x, hasLive))
 	hasMemory := shareMemory(req, all, x)
 	for _, f := range all {
 		if f.fromBucket {
@@ -199,7 +195,7 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, res
 	}
 
 	s.assignSnapshotSources(reading, all)
-	if hasLive {
+	if hasLive && !x.waitsForLargeBatch() {
 		s.awaitSlowSnapshots(reading, all, x.reader)
 		// A live partition's next records must not wait for the store for longer than they would for a broker.
 		longestWait := time.Duration(req.MaxWaitMillis) * time.Millisecond
@@ -239,7 +235,7 @@ func (s *server) fillFromBucket(ctx context.Context, req *kmsg.FetchRequest, res
 // Unlike a download, a snapshot ends with its fetch, so on a busy broker the client would never get old records.
 // Once one fails, live partitions do not wait for another for a while.
 func (s *server) awaitSlowSnapshots(ctx context.Context, all []*partitionFetch, reader *oldReader) {
-	failedLately := time.Since(reader.snapshotFailed) < snapshotRetryFactor*s.ReadTimeout
+	failedLately := time.Since(reader.snapshotFailed) < waitRetryFactor*s.ReadTimeout
 	if !reader.hasSlowSnapshots || failedLately {
 		return
 	}
@@ -256,10 +252,13 @@ func (s *server) awaitSlowSnapshots(ctx context.Context, all []*partitionFetch, 
 
 // readPartitions reads side by side. Once there is something to send, the other reads get only a moment, and
 // then stop is called, which cancels ctx. That is no failure: their downloads go on, for the next fetch.
+// In a fetch that waits for a large batch, that moment begins when the read of its partition ends.
 // A partition for which there is no memory gets only its offsets, or its error.
 func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, req *kmsg.FetchRequest, all []*partitionFetch, x *exchange) {
 	stopSoon := sync.OnceFunc(func() { time.AfterFunc(slowReadTimeout, stop) })
-	if slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
+	isAwaited := func(f *partitionFetch) bool { return x.waitsForLargeBatch() && f.fromBucket && f.key == *x.awaited }
+	awaitsOne := slices.ContainsFunc(all, isAwaited)
+	if !awaitsOne && slices.ContainsFunc(all, (*partitionFetch).hasRecords) {
 		stopSoon()
 	}
 	var reads errgroup.Group
@@ -270,7 +269,8 @@ func (s *server) readPartitions(ctx context.Context, stop context.CancelFunc, re
 		}
 		reads.Go(func() error {
 			s.readOrFail(ctx, req, f, x)
-			if f.outcome == served {
+			endsWait := isAwaited(f) || (!awaitsOne && f.outcome == served)
+			if endsWait {
 				stopSoon()
 			}
 			return nil

@@ -97,12 +97,14 @@ func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partit
 		fits := len(records)+size <= f.limit || (isFirst && f.atLeastOne)
 		if !fits {
 			if isFirst {
+				x.noteStoreWorks()
 				result = noRoom
 			}
 			return false
 		}
 		isLarge := size > max(f.limit, commonBatch)
 		if isLarge && !x.useExtra(bufferSize(size)) {
+			x.missLargeBatch(f.key, x.delayAfterRefusal())
 			result = unanswered
 			return false
 		}
@@ -111,6 +113,9 @@ func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partit
 		}
 		records, loadErr = b.AppendTo(records)
 		if loadErr != nil {
+			if isLarge {
+				x.missLargeBatch(f.key, s.delayAfterLoad(x))
+			}
 			return false
 		}
 		result = served
@@ -136,6 +141,8 @@ func (s *server) readSpan(ctx context.Context, req *kmsg.FetchRequest, f *partit
 	}
 	f.outcome = served
 	f.answer.RecordBatches = records
+	x.noteStoreWorks()
+	x.forgetLargeBatch(f.key)
 	s.Report(readWork, nil)
 	return nil
 }

@@ -109,7 +109,7 @@ func (c *proxyConnection) forwardFetchReply(ctx context.Context, pending pending
 	if size > smallReply {
 		length := int(sizeBytes + size)
 		needed := bufferSize(length)
-		x.awaitTurn(ctx, needed, slowReadTimeout)
+		x.awaitTurn(ctx, needed, c.memoryPatience(x, true))
 		if x.use(needed, needed) == 0 {
 			return c.streamFetch(ctx, req, head, size)
 		}
