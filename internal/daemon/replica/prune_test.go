@@ -20,15 +20,18 @@ import (
 // An idleListener has no clients. A socket would stop virtual time.
 type idleListener struct {
 	net.Listener
-	ctx context.Context
+	closed chan struct{}
 }
 
 func (l idleListener) Accept() (net.Conn, error) {
-	<-l.ctx.Done()
+	<-l.closed
 	return nil, net.ErrClosed
 }
 
-func (idleListener) Close() error { return nil }
+func (l idleListener) Close() error {
+	close(l.closed)
+	return nil
+}
 
 func TestDeletedRecordsLeaveTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -77,7 +80,7 @@ func TestDeletedRecordsLeaveTheCache(t *testing.T) {
 		var reported error
 		report := func(_ string, err error) { reported = errors.Join(reported, err) }
 		go func() {
-			served <- replica.Serve(ctx, idleListener{ctx: ctx}, replica.Options{Bucket: bucket, Reader: reader, Report: report})
+			served <- replica.Serve(ctx, idleListener{closed: make(chan struct{})}, replica.Options{Bucket: bucket, Reader: reader, Report: report})
 		}()
 		wantFiles("after a restart", 1)
 		must(bucket.MarkTopicDeleted(t.Context(), fake.Partition, segment.UUID{1}, time.Now()))
