@@ -2,9 +2,8 @@ package gateway
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/segment"
@@ -39,26 +38,32 @@ func (s *server) correct(ctx context.Context, corrections []correction) (changed
 		keys[i] = c.key
 	}
 	snapshots := s.newSnapshotSource(working, keys)
-	var all errgroup.Group
-	var anyChanged atomic.Bool
-	all.SetLimit(parallelCorrections)
+	var anyChanged, anyFailed atomic.Bool
+	// Most corrections cost less than a goroutine of their own would.
+	queue := make(chan correction, len(corrections))
 	for _, c := range corrections {
-		all.Go(func() error {
-			log, err := c.snapshot(working, snapshots)
-			if log != nil {
-				err = c.apply(working, log)
+		queue <- c
+	}
+	close(queue)
+	var workers sync.WaitGroup
+	for range min(len(corrections), parallelCorrections) {
+		workers.Go(func() {
+			for c := range queue {
+				log, err := c.snapshot(working, snapshots)
+				if log != nil {
+					anyChanged.Store(true)
+					err = c.apply(working, log)
+				}
+				if err != nil {
+					anyFailed.Store(true)
+					*c.errorCode = s.reportFailure(err)
+				}
 			}
-			if err != nil {
-				*c.errorCode = s.reportFailure(err)
-			}
-			if log != nil || err != nil {
-				anyChanged.Store(true)
-			}
-			return err
 		})
 	}
-	if err := all.Wait(); err != nil {
+	workers.Wait()
+	if anyFailed.Load() {
 		retry.Sleep(ctx, errorPause)
 	}
-	return anyChanged.Load()
+	return anyChanged.Load() || anyFailed.Load()
 }
