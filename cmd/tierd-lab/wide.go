@@ -42,13 +42,19 @@ func (l *large) earliestOffsets(ctx context.Context, partitions []topic) (err er
 		}
 		defer routes[i].client.Close()
 	}
-	direct, through, err := inTurns(routes, 15, func(r route) error {
+	ask := func(r route) error {
 		want := offsetZero
 		if r.address == l.broker.Direct {
 			want = func(t topic) int64 { return t.end } // The broker itself has been trimmed.
 		}
 		return expectOffsets(ctx, r.client.SeedBrokers()[0], partitions, earliest, want)
-	})
+	}
+	// The first rounds are not counted: the broker's JVM is cold, and both are still busy with the uploads.
+	const rounds = 201
+	if _, _, err := inTurns(routes, rounds, ask); err != nil {
+		return err
+	}
+	direct, through, err := inTurns(routes, rounds, ask)
 	if err != nil {
 		return err
 	}
