@@ -24,11 +24,12 @@ func (m *Manager) Recheck(ctx context.Context, id segment.Partition) error {
 	if err != nil || again != suspect {
 		return err
 	}
-	return m.withdrawClaim(ctx, id)
+	return m.WithdrawClaim(ctx, id)
 }
 
-func (m *Manager) withdrawClaim(ctx context.Context, id segment.Partition) error {
-	return m.writeTo(ctx, id, tombstone(claimKind, segment.ID{Partition: id}))
+// WithdrawClaim stops id from being served until it has been checked and claimed again.
+func (c *Client) WithdrawClaim(ctx context.Context, id segment.Partition) error {
+	return c.writeTo(ctx, id, tombstone(claimKind, segment.ID{Partition: id}))
 }
 
 // overlookedFirstSegment returns the bucket's first segment of id, if a daemon's claim
@@ -70,7 +71,7 @@ func (m *Manager) confirmClaim(ctx context.Context, id segment.Partition) error 
 	}
 	err = m.checkBucket(ctx, s, id)
 	if errors.Is(err, errUnknownSegment) {
-		return errors.Join(err, m.withdrawClaim(ctx, id))
+		return errors.Join(err, m.WithdrawClaim(ctx, id))
 	}
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/internal/seed"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -166,7 +165,7 @@ func (p *Plan) copyAndRecord(ctx context.Context, lock *restoreLock, c *copier) 
 	if err := lock.check(ctx); err != nil {
 		return err
 	}
-	return p.env.Metadata.Adopt(ctx, c.to, rlmm.Adoption{Segments: segments, LogStart: c.plan.Start})
+	return c.record(ctx, p.env.Metadata, segments)
 }
 
 // removeUnrecordedIfServed does nothing while the partition is not served, as another attempt may yet record any copy.
