@@ -68,6 +68,13 @@ func (s *stream) stepTo(m segment.Metadata, position int64) (step int64, continu
 	return max(step, sequentialBytes), step <= maxStepForward
 }
 
+func (s *stream) move(m segment.Metadata, position, step int64) {
+	s.segment = m
+	s.position = position
+	s.covered += step
+	s.lastRead = time.Now()
+}
+
 // continuesLog reports whether next holds the offset after the last of m.
 func continuesLog(m, next segment.Metadata) bool {
 	return next.StartOffset <= m.EndOffset+1 && next.EndOffset > m.EndOffset
@@ -113,10 +120,7 @@ func (a *readAhead) recordRead(m segment.Metadata, position int64) (sequential b
 	streams := a.streams[m.ID.Partition]
 	for _, s := range streams {
 		if step, ok := s.stepTo(m, position); ok {
-			s.segment = m
-			s.position = position
-			s.covered += step
-			s.lastRead = time.Now()
+			s.move(m, position, step)
 			return a.enqueueIfSequential(s)
 		}
 	}
@@ -126,6 +130,21 @@ func (a *readAhead) recordRead(m segment.Metadata, position int64) (sequential b
 	}
 	a.streams[m.ID.Partition] = append(streams, &stream{segment: m, position: position, lastRead: time.Now()})
 	return false
+}
+
+// expectEntry begins read-ahead for a reader that is about to go on from the segment before m, a round trip before
+// its read could. A sequential stream is not moved, as it would then follow a search through all later segments.
+func (a *readAhead) expectEntry(m segment.Metadata) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range a.streams[m.ID.Partition] {
+		step, continues := s.stepTo(m, 0)
+		if continues && s.segment.ID != m.ID && s.covered < sequentialBytes {
+			s.move(m, 0, step)
+			a.enqueueIfSequential(s)
+			return
+		}
+	}
 }
 
 // enqueueIfSequential is called with the lock held.

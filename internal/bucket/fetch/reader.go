@@ -124,9 +124,10 @@ func (r *Reader) Expect(m segment.Metadata, offset int64) {
 	if opening.ready() || offset == m.EndOffset {
 		return
 	}
-	// A caller that comes to a segment's start from before it is served by read-ahead already,
+	// A caller that comes to a segment's start from before it is served by read-ahead,
 	// or is Kafka 3.9 looking through every later segment for aborted transactions.
 	if offset <= m.StartOffset && r.ahead.hasStreams(m.ID.Partition) {
+		r.ahead.expectEntry(m)
 		return
 	}
 	guess := int64(float64(m.Size) * float64(offset-m.StartOffset) / float64(m.EndOffset-m.StartOffset+1))

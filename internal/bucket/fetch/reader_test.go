@@ -156,6 +156,35 @@ func TestExpectedSeekTakesOneRoundTrip(t *testing.T) {
 	}
 }
 
+func TestReadAheadBeginsAtTheLookupOfTheSecondSegment(t *testing.T) {
+	inRig(t, 40, 10, 1<<30, func(r *rig) {
+		began := time.Now()
+		for _, s := range r.segments[:4] {
+			r.Expect(s.Metadata, s.StartOffset)
+			_, err := r.fetch(s, 0)
+			must(r.T, err)
+		}
+		if took := time.Since(began); took >= 3*latency {
+			r.Errorf("four small segments took %v", took)
+		}
+	})
+}
+
+// Kafka 3.9 looks each later segment up, in search of aborted transactions.
+func TestReadAheadDoesNotFollowLookupsAlone(t *testing.T) {
+	inRig(t, 40, 10, 1<<30, func(r *rig) {
+		_, err := r.fetch(r.segments[0], 0)
+		must(r.T, err)
+		for _, s := range r.segments[1:] {
+			r.Expect(s.Metadata, s.StartOffset)
+			time.Sleep(2 * latency)
+		}
+		if downloaded := r.logBytes.Load() / r.segments[0].Size; downloaded > 17 {
+			r.Errorf("the logs of %d segments were downloaded", downloaded)
+		}
+	})
+}
+
 func TestReadAheadCrossesSegmentsWithNoMetadataManager(t *testing.T) {
 	options{listing: true}.inRig(t, 40, 20, 1<<30, func(r *rig) {
 		if trips, size := r.scan(); trips > 20 || r.logBytes.Load() != size { // with no read-ahead, 82
