@@ -9,13 +9,6 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// Aborted is [Reader.AbortedIn] for all offsets of m.
-func (r *Reader) Aborted(
-	ctx context.Context, m segment.Metadata, later iter.Seq[segment.Metadata],
-) (aborted []segment.AbortedTransaction, undecided int64, err error) {
-	return r.AbortedIn(ctx, m, segment.Range{First: m.StartOffset, Last: m.EndOffset}, later)
-}
-
 // AbortedIn returns the aborted transactions that overlap some offsets of m. The segments after m are given in later.
 // A transaction that began at or after the offset undecided may have been aborted and
 // still be missing, as those segments end before it does.

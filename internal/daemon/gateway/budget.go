@@ -12,7 +12,7 @@ import (
 const stallTimeout = 2 * time.Second
 
 // A budget bounds memory. Those who wait for it are served in the order in which they began to, and meanwhile
-// the clients that are slow to send or to read their frames are disconnected.
+// the clients that stall in sending or reading their frames are disconnected.
 //
 // Whoever waits must hold no bytes of the same budget, or two could wait for each other.
 type budget struct {

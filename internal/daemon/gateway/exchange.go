@@ -148,14 +148,26 @@ func (x *exchange) shrink() {
 	x.reserved = x.used
 }
 
-// send writes the reply. It calls hangUp if the client is slow while others wait for the reply's memory.
+// sendStep is how much of a reply a client must take within stallTimeout. If the whole reply had to go
+// in that time, a crowd on slow links would make memory short, and then none of them would get a record.
+const sendStep = 512 << 10
+
+// send writes the reply. It calls hangUp if the client stalls while others wait for the reply's memory.
 func (x *exchange) send(client net.Conn, pieces net.Buffers, hangUp func()) error {
 	x.shrink()
-	if x.held > 0 {
-		endWait := x.budget.waitForClient(hangUp)
-		defer endWait()
+	if x.held == 0 {
+		return send(client, pieces)
 	}
-	return send(client, pieces)
+	_ = client.SetWriteDeadline(time.Now().Add(frameTimeout)) // It fails only if closed, and then so does the write.
+	for step := range inSteps(pieces, sendStep) {
+		endWait := x.budget.waitForClient(hangUp)
+		_, err := step.WriteTo(client)
+		endWait()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (x *exchange) end() {

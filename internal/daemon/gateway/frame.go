@@ -3,6 +3,8 @@ package gateway
 import (
 	"encoding/binary"
 	"fmt"
+	"iter"
+	"net"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -35,6 +37,27 @@ func requestTooLarge(key kmsg.Key, size, limit int) error {
 func setFrameSize(frame []byte) []byte {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-sizeBytes))
 	return frame
+}
+
+// inSteps yields the bytes of pieces in order, size of them at a time, and copies none.
+func inSteps(pieces net.Buffers, size int) iter.Seq[net.Buffers] {
+	return func(yield func(net.Buffers) bool) {
+		var step net.Buffers
+		room := size
+		for _, piece := range pieces {
+			for len(piece) > room {
+				if !yield(append(step, piece[:room])) {
+					return
+				}
+				piece = piece[room:]
+				step = nil
+				room = size
+			}
+			step = append(step, piece)
+			room -= len(piece)
+		}
+		yield(step)
+	}
 }
 
 // hasTaggedReplyHeader is false for ApiVersions, whose reply a client must read before it knows the broker's versions.

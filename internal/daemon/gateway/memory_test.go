@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -141,6 +142,48 @@ func TestAStalledClientGivesWayToAReaderOfOldRecords(t *testing.T) {
 			r.Errorf("after %v it is at %v", waited, c.positions)
 		}
 	})
+}
+
+// A slowLink lets its reader have 320 KiB a second.
+type slowLink struct{ net.Conn }
+
+func (l slowLink) Read(p []byte) (int, error) {
+	time.Sleep(100 * time.Millisecond)
+	return l.Conn.Read(p[:min(len(p), 32<<10)])
+}
+
+func TestACrowdOnSlowLinksIsServedInTurn(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.memory = newBudget(oneReadMemory)
+		broker := newSessionBroker(30, 1<<20)
+		slow := r.newConsumer(slowLink{r.connectTo(broker)}, positionsAt(20, 1))
+		var polls sync.WaitGroup
+		polls.Go(func() { slow.poll() })
+		synctest.Wait()
+
+		began := time.Now()
+		waiting := r.newConsumer(r.connectTo(broker), positionsAt(0, 1))
+		waiting.poll()
+		waiting.poll()
+		waited := time.Since(began)
+		polls.Wait()
+		if slow.positions[0] != 21 || waiting.positions[0] != 10 || waited <= stallTimeout {
+			r.Errorf("after %v the slow consumer is at %v, and the other at %v", waited, slow.positions, waiting.positions)
+		}
+	})
+}
+
+func TestStepsHoldAllBytesInOrder(t *testing.T) {
+	pieces := net.Buffers{[]byte("ab"), nil, []byte("cdefgh"), []byte("i"), []byte("jkl")}
+	for size := 1; size < 14; size++ {
+		var steps [][]byte
+		for step := range inSteps(pieces, size) {
+			steps = append(steps, bytes.Join(step, nil))
+		}
+		if want := slices.Collect(slices.Chunk([]byte("abcdefghijkl"), size)); !slices.EqualFunc(steps, want, bytes.Equal) {
+			t.Errorf("steps of %d bytes are %q", size, steps)
+		}
+	}
 }
 
 // The crowd is content to wait for long, and a consumer that has live partitions too is not.

@@ -104,7 +104,8 @@ func (v *bucketView) newLog(ctx context.Context, p catalog.Partition, stored *ca
 		return log, nil
 	}
 	// A transaction that is open at the end of the last segment may yet be aborted, so the stable offsets end before it.
-	_, undecided, err := v.reader.Aborted(ctx, *last, segment.SegmentsOf(nil))
+	offsets := segment.Range{First: last.StartOffset, Last: last.EndOffset}
+	_, undecided, err := v.reader.AbortedIn(ctx, *last, offsets, segment.SegmentsOf(nil))
 	log.stable = max(min(log.tip.End, undecided), log.spans[0].First)
 	return log, err
 }
