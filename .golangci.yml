@@ -94,7 +94,7 @@ linters:
           deny: [{ pkg: github.com/tierd/tierd, desc: "it reads the bucket with no broker and no metadata" }]
         tiering:
           list-mode: lax
-          files: ["**/internal/tiering/*.go", "**/internal/status/*.go", "**/internal/seed/*.go", "!$test"]
+          files: ["**/internal/tiering/*.go", "**/internal/status/*.go", "!$test"]
           allow:
             - github.com/tierd/tierd/internal/health
             - github.com/tierd/tierd/internal/human
@@ -106,6 +106,19 @@ linters:
             - github.com/tierd/tierd/rlmm
             - github.com/tierd/tierd/internal/tiering
           deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only what rlm does, and tiering" }]
+        seed:
+          list-mode: lax
+          files: ["**/internal/seed/*.go", "!$test"]
+          allow:
+            - github.com/tierd/tierd/internal/human
+            - github.com/tierd/tierd/internal/retry
+            - github.com/tierd/tierd/segment
+            - github.com/tierd/tierd/chunkcache
+            - github.com/tierd/tierd/internal/kafka
+            - github.com/tierd/tierd/rsm$
+            - github.com/tierd/tierd/rlmm
+            - github.com/tierd/tierd/internal/bucket
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only what reads the bucket, the metadata and the broker" }]
         config:
           list-mode: lax
           files: ["**/internal/config/*.go", "!$test"]

@@ -96,6 +96,7 @@ func TestRecovery(t *testing.T) {
 			r.tierd(t, 0, "restore", "orders", "--topic-id", l.id(), "--to", "on-"+name, "--apply")
 			l.checkRestored(t, r, "on-"+name)
 			r.goesOn(t, "on-"+name, l.end)
+			l.restoreOrdinary(t, r)
 		})
 	}
 	if !maps.Equal(l.objects(t, l.orders), before) {
@@ -128,11 +129,11 @@ func (r *rig) awaitMetadata(t *testing.T) {
 	})
 }
 
-func (l *lost) checkLookups(t *testing.T, r *rig, topic string) {
+func (r *rig) checkLookups(t *testing.T, topic string, all []line) {
 	t.Helper()
-	for i := 0; i < len(l.all); i += 997 {
-		at := l.all[i].Time
-		want := l.all[slices.IndexFunc(l.all, func(record line) bool { return !record.Time.Before(at) })].Offset
+	for i := 0; i < len(all); i += 997 {
+		at := all[i].Time
+		want := all[slices.IndexFunc(all, func(record line) bool { return !record.Time.Before(at) })].Offset
 		eventually(t, func(ctx context.Context) error {
 			found, err := r.admin.ListOffsetsAfterMilli(ctx, at.UnixMilli(), topic)
 			// A marker just before the record may have the same time.
@@ -153,7 +154,7 @@ func (l *lost) checkRestored(t *testing.T, r *rig, topic string) {
 	r.appendTo(t, r.client, topic, 1)
 	sameRecords(t, "all", r.readAll(t, topic, lostStart, l.end, uncommitted), l.all)
 	sameRecords(t, "committed", r.readAll(t, topic, lostStart, l.end, committed), l.committed)
-	l.checkLookups(t, r, topic)
+	r.checkLookups(t, topic, l.all)
 }
 
 // goesOn uses a producer id that the source has used too.
@@ -249,6 +250,7 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 		r.tier(t, "given-up", 2_500)
 		r.verify(t, "given-up", 0, 2_500)
 	})
+	t.Run("Ordinary", func(t *testing.T) { l.restoreOrdinaryThroughACrash(t, r) })
 	t.Run("Gap", func(t *testing.T) {
 		logs := r.keysOf(t, l.plain, ".log")
 		r.harm(t, logs[1], nil)
@@ -271,6 +273,9 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 		if len(got) != 200 || got[100].Offset != 202 || !strings.HasPrefix(*got[100].Value, "record 0200 ") {
 			t.Errorf("read %v", offsetsOf(got))
 		}
+		id, _, _ := strings.Cut(strings.TrimPrefix(keys[0], "zstd-"), "/")
+		tierd(t, file, 0, "restore", "zstd", "--topic-id", id, "--to", "unpacked", "--set", "remote.storage.enable=false", "--apply")
+		sameRecords(t, "as an ordinary topic", r.readAll(t, "unpacked", 0, got[len(got)-1].Offset+1, uncommitted), got)
 	})
 	r.endsSound(t)
 }

@@ -280,3 +280,13 @@ func (a adminClient) AlterTopic(ctx context.Context, name string, settings map[s
 		return nil
 	})
 }
+
+// The model has no records on disks, so it restores no ordinary topic.
+
+func (a adminClient) FreeBytes(context.Context, int32) (int64, error) {
+	return 0, errors.ErrUnsupported
+}
+
+func (a adminClient) ChooseLogDirs(context.Context, int32, string, map[string][]int32) error {
+	return errors.ErrUnsupported
+}

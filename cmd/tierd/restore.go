@@ -36,6 +36,8 @@ func restoreCommand() *cobra.Command {
 		Long: `Create a topic from the segments that a lost or deleted one left in the bucket,
 in this cluster or a new one. They are copied inside the store, and the source
 stays as it is. The brokers' daemons do their part, so it runs from any machine.
+With --set remote.storage.enable=false, they download the records to their
+brokers' disks instead, and the new topic needs neither the bucket nor tierd.
 
 It prints its plan, and acts only with --apply. If it is cut off, run it again.`,
 		Example: `  tierd restore orders --config server.properties
@@ -167,6 +169,12 @@ func printRestorePlan(out *report, plan *restore.Plan) {
 		settings = append(settings, key+"="+plan.Settings[key])
 	}
 	out.say("Settings: %s", strings.Join(settings, " "))
+	if plan.Ordinary {
+		out.say("It is not tiered, and gets only the committed records. Aborted ones and transaction markers are left out.")
+	}
+	for _, load := range plan.Loads {
+		out.say("Broker %d gets up to %s on its disks.", load.Broker, human.Bytes(load.Bytes))
+	}
 	for _, remark := range plan.Remarks {
 		out.say("%s", remark)
 	}

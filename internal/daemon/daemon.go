@@ -97,7 +97,7 @@ func (d *Daemon) RunBackground(ctx context.Context, broker tiering.Broker, manag
 
 	var services sync.WaitGroup
 	defer services.Wait()
-	seeder := seed.Seeder{Broker: broker.ID, Admin: broker.Admin, Metadata: manager.Client}
+	seeder := seed.Seeder{Broker: broker.ID, Admin: broker.Admin, Metadata: manager.Client, Bucket: d.Storage.Bucket}
 	services.Go(func() { seeder.Run(ctx) })
 	services.Go(func() { d.writeDescriptors(ctx, manager) })
 	d.takeSnapshots(ctx, broker, manager)

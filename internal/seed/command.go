@@ -4,18 +4,26 @@
 // The restore cannot reach the brokers' disks, so it puts a [Command] into its restore lock. Each broker's [Seeder]
 // carries that out, and records a [Reply]. docs/formats.md describes the bytes of both.
 //
-// A folder that a broker has adopted, or that holds records, is never replaced or removed.
+// The seeds of an ordinary topic, which is not tiered, hold its records. The daemons download those from the bucket.
+//
+// A folder that a broker has adopted, or that holds records which no daemon has downloaded, is never replaced or removed.
 package seed
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"iter"
+	"slices"
 
 	"github.com/tierd/tierd/segment"
 )
 
-// Version is the format version of the commands that are written, and the only one that is read.
-const Version = 1
+// The format versions of a command. An older daemon would answer the second with empty seeds, if it took it for the first.
+const (
+	TieredVersion   = 1
+	OrdinaryVersion = 2
+)
 
 // A Step is what a command asks of the daemons.
 type Step string
@@ -24,6 +32,10 @@ type Step string
 const (
 	// Create makes the seeds, in place of any earlier ones.
 	Create Step = "seed"
+	// Download comes before Create for an ordinary topic. It writes the records where the broker does not look for them yet.
+	Download Step = "download"
+	// Confirm comes before Remove for an ordinary topic. It fails unless the broker has adopted the downloads.
+	Confirm Step = "confirm"
 	// Remove removes the seeds that no broker has adopted.
 	Remove Step = "clear"
 	// Cancel is the same as Remove to the daemons. No attempt at the restore goes on under it.
@@ -39,6 +51,8 @@ type Command struct {
 	// Source is the id of the topic that is restored, and Target that of the new one, once it has been created.
 	Source segment.UUID `json:"source"`
 	Target segment.UUID `json:"target,omitzero"`
+	// SourceTopic is the source's name. Only a command for an ordinary topic has it.
+	SourceTopic string `json:"sourceTopic,omitempty"`
 	// Seeds has one for each partition, at its number.
 	Seeds []Seed `json:"seeds"`
 }
@@ -49,22 +63,79 @@ type Seed struct {
 	Start  int64 `json:"start"`
 	End    int64 `json:"end"`
 	Next   int64 `json:"next"`
+	// Records is nil for a tiered topic.
+	Records *Records `json:"records,omitempty"`
+}
+
+// Records says which of the source's records a seed holds.
+type Records struct {
+	// Bytes is the most that they take.
+	Bytes int64 `json:"bytes"`
+	// Epoch is the last leader epoch of the source's log, and EpochStart is where that begins.
+	Epoch      int32 `json:"epoch"`
+	EpochStart int64 `json:"epochStart"`
+	// Missing is how many of the seed's offsets the bucket lacks.
+	Missing int64 `json:"missing,omitempty"`
+	// CutOff has the transactions whose ends are not restored. They are left out.
+	CutOff []Transaction `json:"cutOff,omitempty"`
+}
+
+// A Transaction is a producer's transactional batches from the offset First to Last.
+type Transaction struct {
+	Producer int64 `json:"producerId"`
+	First    int64 `json:"first"`
+	Last     int64 `json:"last"`
+}
+
+func (r *Records) aborted() (aborted []segment.AbortedTransaction) {
+	for _, t := range r.CutOff {
+		aborted = append(aborted, segment.AbortedTransaction{Producer: t.Producer, First: t.First, Last: t.Last})
+	}
+	return aborted
 }
 
 // A Reply says that a broker has carried out the command with this serial, or why it has not.
 type Reply struct {
 	Serial string `json:"serial"`
 	Error  string `json:"error,omitempty"`
+	// WorkingAt is set while a download goes on, to the daemon's time in Unix milliseconds. Bytes says how far it has come.
+	WorkingAt int64 `json:"workingAtMs,omitempty"`
+	Bytes     int64 `json:"bytes,omitempty"`
 }
+
+// IsWorking reports whether another reply is to follow.
+func (r Reply) IsWorking() bool { return r.WorkingAt != 0 }
 
 // ParseCommand decodes the command in the restore lock on a topic name.
 func ParseCommand(topic string, data []byte) (Command, error) {
 	var c Command
 	err := json.Unmarshal(data, &c)
-	if err != nil || c.Version != Version {
+	lacksRecords := slices.ContainsFunc(c.Seeds, func(s Seed) bool { return s.Records == nil })
+	isKnown := c.Version == TieredVersion || (c.IsOrdinary() && !lacksRecords)
+	if err != nil || !isKnown {
 		return c, fmt.Errorf("another version of tierd is restoring %s; run the same version here", topic)
 	}
 	return c, nil
+}
+
+// IsOrdinary reports whether the new topic is not tiered.
+func (c Command) IsOrdinary() bool { return c.Version == OrdinaryVersion }
+
+// seedsOf yields the seeds of one broker, each with the number of its partition.
+func (c Command) seedsOf(broker int32) iter.Seq2[int32, Seed] {
+	return func(yield func(int32, Seed) bool) {
+		for i, s := range c.Seeds {
+			if s.Broker == broker && !yield(int32(i), s) {
+				return
+			}
+		}
+	}
+}
+
+// keyOf returns a text that stands for the content of a seed with records.
+func (c Command) keyOf(s Seed) string {
+	content := Command{Source: c.Source, Seeds: []Seed{s}}
+	return fmt.Sprintf("%x", sha256.Sum256(content.Encode()))
 }
 
 // Encode returns the bytes that are stored.

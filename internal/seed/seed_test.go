@@ -39,12 +39,17 @@ func TestOnlyASeedIsRemoved(t *testing.T) {
 	}
 }
 
-func TestTheGoldenCommand(t *testing.T) {
-	golden, err := os.ReadFile("testdata/command-v1.json")
-	must(t, err)
-	want := Command{1, "S", Remove, segment.UUID{1}, segment.UUID{2}, []Seed{{3, 5, 70, 100}}}
-	got, err := ParseCommand("t", golden)
-	if err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.Encode(), bytes.TrimSpace(golden)) {
-		t.Errorf("got %+v, %v", got, err)
+func TestTheGoldenCommands(t *testing.T) {
+	records := &Records{Bytes: 900, Epoch: 4, EpochStart: 60, Missing: 2, CutOff: []Transaction{{7, 65, 69}}}
+	for file, want := range map[string]Command{
+		"testdata/command-v1.json": {1, "S", Remove, segment.UUID{1}, segment.UUID{2}, "", []Seed{{3, 5, 70, 100, nil}}},
+		"testdata/command-v2.json": {2, "S", Confirm, segment.UUID{1}, segment.UUID{2}, "orders", []Seed{{3, 5, 70, 100, records}}},
+	} {
+		golden, err := os.ReadFile(file)
+		must(t, err)
+		got, err := ParseCommand("t", golden)
+		if err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.Encode(), bytes.TrimSpace(golden)) {
+			t.Errorf("%s: got %+v, %v", file, got, err)
+		}
 	}
 }

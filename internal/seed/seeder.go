@@ -11,6 +11,7 @@ import (
 	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -24,10 +25,15 @@ type Seeder struct {
 	Broker   int32
 	Admin    admin.Client
 	Metadata *rlmm.Client
+	Bucket   *rsm.Bucket
+
+	jobs *jobs
 }
 
 // Run carries out commands until ctx ends.
 func (s Seeder) Run(ctx context.Context) {
+	s.jobs = newJobs(ctx)
+	defer s.jobs.stopAllBut(func(string) bool { return false })
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
 		_ = s.poll(ctx) // The restore reports any failure, as an error in a reply or as a missing reply.
 		return pollInterval
@@ -39,6 +45,10 @@ func (s Seeder) poll(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	locks, err := s.Metadata.RecentRestoreLocks(ctx)
+	if err != nil {
+		return err
+	}
+	s.jobs.stopAllBut(func(topic string) bool { return locks[topic].Command != nil })
 	for topic, lock := range locks {
 		err = errors.Join(err, s.answer(ctx, topic, lock))
 	}
@@ -54,12 +64,13 @@ func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock)
 	}
 	recorded := ParseReply(lock.Replies[s.Broker])
 	hasSeedHere := slices.ContainsFunc(command.Seeds, func(seed Seed) bool { return seed.Broker == s.Broker })
-	hasSucceeded := recorded.Serial == command.Serial && recorded.Error == ""
+	hasSucceeded := recorded.Serial == command.Serial && recorded.Error == "" && !recorded.IsWorking()
 	if !hasSeedHere || hasSucceeded {
+		s.jobs.stop(topic)
 		return nil
 	}
 	reply := Reply{Serial: command.Serial}
-	if err := s.carryOut(ctx, topic, command); err != nil {
+	if err := s.carryOut(ctx, topic, command, &reply); err != nil {
 		reply.Error = err.Error()
 	}
 	if recorded == reply {
@@ -68,7 +79,7 @@ func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock)
 	return s.Metadata.Reply(ctx, topic, reply.encode())
 }
 
-func (s Seeder) carryOut(ctx context.Context, topic string, command Command) error {
+func (s Seeder) carryOut(ctx context.Context, topic string, command Command, reply *Reply) error {
 	if err := segment.CheckTopicName(topic); err != nil { // The name becomes part of a path.
 		return err
 	}
@@ -80,29 +91,38 @@ func (s Seeder) carryOut(ctx context.Context, topic string, command Command) err
 	if err != nil {
 		return err
 	}
-	partitions := cluster.Topics[topic].Partitions
-	for i, seed := range command.Seeds {
-		if seed.Broker != s.Broker {
-			continue
-		}
-		id := segment.Partition{Topic: topic, Index: int32(i)}
+	existing := cluster.Topics[topic]
+	if command.IsOrdinary() {
+		d := &download{bucket: s.Bucket, broker: s.Broker, logDirs: settings.LogDirs(), topic: topic, command: command}
+		return s.carryOutOrdinary(ctx, d, existing, reply)
+	}
+	if command.Step == Create && existing.Partitions != nil {
+		return fmt.Errorf("the topic %s exists", topic)
+	}
+	for index, seed := range command.seedsOf(s.Broker) {
+		id := segment.Partition{Topic: topic, Index: index}
 		// The broker chooses the log directory, so each directory gets the seed.
 		folders := logdir.Folders(settings.LogDirs(), id)
-		isAssignedHere := i < len(partitions) && slices.Contains(partitions[i].Replicas, s.Broker)
-		switch {
-		case command.Step == Create && partitions != nil:
-			err = fmt.Errorf("the topic %s exists", topic)
-		case command.Step == Create:
+		if err := checkOpened(existing, id, s.Broker, folders); err != nil {
+			return err
+		}
+		if command.Step == Create {
 			err = createSeeds(folders, seed)
-		case isAssignedHere && !slices.ContainsFunc(folders, logdir.Folder.IsAdopted):
-			// The broker is about to adopt one of these seeds. Without it, the partition would begin at offset 0.
-			err = fmt.Errorf("the broker has not opened %s yet", id)
-		default:
+		} else {
 			err = removeSeeds(folders)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// checkOpened fails while the broker is about to adopt one of the folders. Without its seed, the partition would begin at offset 0.
+func checkOpened(topic admin.Topic, id segment.Partition, broker int32, folders []logdir.Folder) error {
+	isAssignedHere := int(id.Index) < len(topic.Partitions) && slices.Contains(topic.Partitions[id.Index].Replicas, broker)
+	if isAssignedHere && !slices.ContainsFunc(folders, logdir.Folder.IsAdopted) {
+		return fmt.Errorf("the broker has not opened %s yet", id)
 	}
 	return nil
 }

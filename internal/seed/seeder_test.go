@@ -16,6 +16,7 @@ import (
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/rlmm"
+	"github.com/tierd/tierd/rsm"
 )
 
 // A testBroker is broker 1, with the log directories a and b.
@@ -27,6 +28,9 @@ type testBroker struct {
 	topics map[string]admin.Topic
 	// restore is the metadata as `tierd restore` sees it.
 	restore *rlmm.Client
+	bucket  *rsm.Bucket
+	// chosenDirs has the partitions that the broker was told to open in each directory.
+	chosenDirs map[string][]int32
 }
 
 func (b *testBroker) BrokerSettings(context.Context, int32) (admin.Settings, error) {
@@ -56,7 +60,7 @@ func (b *testBroker) send(serial string, step Step) {
 }
 
 func (b *testBroker) sendSeeds(serial string, step Step, seeds ...Seed) {
-	command := Command{Version: Version, Serial: serial, Step: step, Seeds: seeds}
+	command := Command{Version: TieredVersion, Serial: serial, Step: step, Seeds: seeds}
 	must(b.t, b.restore.SetRestoreLock(b.t.Context(), "new", command.Encode()))
 }
 
@@ -66,7 +70,7 @@ func (b *testBroker) runSeeder() Reply {
 	defer cancel()
 	metadata := rlmm.New(b.log, rlmm.Options{BrokerID: 1}).Client
 	must(b.t, metadata.Load(ctx))
-	Seeder{Broker: 1, Admin: b, Metadata: metadata}.Run(ctx)
+	Seeder{Broker: 1, Admin: b, Metadata: metadata, Bucket: b.bucket}.Run(ctx)
 	locks, err := b.restore.RestoreLocks(b.t.Context())
 	must(b.t, err)
 	return ParseReply(locks["new"].Replies[1])

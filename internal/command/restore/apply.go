@@ -25,6 +25,25 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 		return nil
 	}
 	lock := &restoreLock{env: p.env, topic: p.To, command: p.command}
+	create := p.createTiered
+	if p.Ordinary {
+		create = p.createOrdinary
+	}
+	if err := create(ctx, lock, progress); err != nil {
+		return err
+	}
+	progress("adding the replicas", 0, 0)
+	if err := p.addReplicas(ctx, lock); err != nil {
+		return err
+	}
+	if err := p.setRetention(ctx, lock); err != nil {
+		return err
+	}
+	return lock.lift(ctx)
+}
+
+// createTiered creates the topic on empty seeds, and then gives it copies of the source's segments.
+func (p *Plan) createTiered(ctx context.Context, lock *restoreLock, progress Progress) error {
 	if _, exists := p.env.Cluster.Topics[p.To]; !exists {
 		progress("seeding the partitions", 0, 0)
 		if err := p.createSeeds(ctx, lock); err != nil {
@@ -42,23 +61,13 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 	if err := p.restorePartitions(ctx, lock, unserved, progress); err != nil {
 		return err
 	}
-	if err := p.checkGaps(ctx, lock); err != nil {
-		return err
-	}
-	progress("adding the replicas", 0, 0)
-	if err := p.addReplicas(ctx, lock); err != nil {
-		return err
-	}
-	if err := p.setRetention(ctx, lock); err != nil {
-		return err
-	}
-	return lock.lift(ctx)
+	return p.checkGaps(ctx, lock)
 }
 
 // createSeeds places the restore lock, and has one broker create a seed for each partition.
 func (p *Plan) createSeeds(ctx context.Context, lock *restoreLock) error {
 	brokers := orderAcrossRacks(p.env.Cluster.Brokers)
-	lock.command = seed.Command{Version: seed.Version, Serial: lock.command.Serial, Source: p.TopicID}
+	lock.command = seed.Command{Version: seed.TieredVersion, Serial: lock.command.Serial, Source: p.TopicID}
 	for i, partition := range p.Partitions {
 		s := seed.Seed{Start: partition.Start, End: partition.End, Next: partition.Next}
 		if p.State == Begun {

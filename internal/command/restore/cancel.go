@@ -57,6 +57,10 @@ func (lock *restoreLock) describeCancel(c cancellation) string {
 	_, topicExists := lock.env.Cluster.Topics[lock.topic]
 	steps := "remove the seeds and the copies so far, and free the name " + lock.topic
 	switch {
+	case lock.command.IsOrdinary() && topicExists:
+		steps = "free the name " + lock.topic + "; but leave the topic, which may lack records or replicas, for you to delete"
+	case lock.command.IsOrdinary():
+		steps = "remove the downloads so far, and free the name " + lock.topic
 	case c.topicIsWritten:
 		steps = "free the name " + lock.topic + "; but leave the topic and its copies, as it has been written to. " +
 			"`tierd import --from-bucket` then serves what was copied"
@@ -103,6 +107,9 @@ func (p *CancelPlan) Apply(ctx context.Context) error {
 // planCancel changes nothing. It fails if deleting the topic would delete the only copy of a record.
 func (lock *restoreLock) planCancel(ctx context.Context) (c cancellation, err error) {
 	command := lock.command
+	if command.IsOrdinary() {
+		return c, nil // A topic that has adopted the downloads is whole, and may be in use.
+	}
 	if command.Target == (segment.UUID{}) {
 		return c, nil // Nothing has been copied, and a topic of that name is not known to be ours.
 	}

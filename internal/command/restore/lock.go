@@ -9,7 +9,6 @@ import (
 
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/kafka/admin"
-	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/internal/seed"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
@@ -79,7 +78,7 @@ func (lock *restoreLock) check(ctx context.Context) error {
 func (lock *restoreLock) agreesWith(current seed.Command) bool {
 	ours := lock.command
 	cancelledByAnother := current.Step == seed.Cancel && ours.Step != seed.Cancel
-	if cancelledByAnother || current.Source != ours.Source {
+	if cancelledByAnother || current.Source != ours.Source || current.Version != ours.Version {
 		return false
 	}
 	// With the same serial, nobody else has changed the command, so any difference is this attempt's own.
@@ -100,6 +99,14 @@ func (lock *restoreLock) checkTopic(ctx context.Context) error {
 
 // send puts the command into the lock, and waits until each broker with a seed has carried it out.
 func (lock *restoreLock) send(ctx context.Context, step seed.Step) error {
+	if err := lock.place(ctx, step); err != nil {
+		return err
+	}
+	return lock.awaitReplies(ctx, func(int64) {})
+}
+
+// place is send without the wait.
+func (lock *restoreLock) place(ctx context.Context, step seed.Step) error {
 	if err := lock.check(ctx); err != nil {
 		return err
 	}
@@ -113,28 +120,6 @@ func (lock *restoreLock) send(ctx context.Context, step seed.Step) error {
 			return fmt.Errorf("keep the source from being deleted: %w", err)
 		}
 		lock.sourceIsKept = true
-	}
-	return retry.Do(ctx, stepTimeout, retryPause, func() error { return lock.checkReplies(ctx) })
-}
-
-// checkReplies fails unless each broker with a seed has replied that it has carried the command out.
-func (lock *restoreLock) checkReplies(ctx context.Context) error {
-	locks, err := lock.env.Metadata.RestoreLocks(ctx)
-	if err != nil {
-		return err
-	}
-	for _, s := range lock.command.Seeds {
-		if lock.command.Step != seed.Create && !lock.env.Cluster.Live(s.Broker) {
-			continue // A broker that is down need not remove its seed, as it sets that aside when it starts.
-		}
-		reply := seed.ParseReply(locks[lock.topic].Replies[s.Broker])
-		if reply.Serial != lock.command.Serial {
-			return fmt.Errorf("the daemon of broker %d has not replied; "+
-				"check that it runs, with tierd's metadata manager, and look for its errors in the log", s.Broker)
-		}
-		if reply.Error != "" {
-			return fmt.Errorf("broker %d: %s", s.Broker, reply.Error)
-		}
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ func TestWhenAnAttemptMayGoOn(t *testing.T) {
 	)
 	source, topic, other, none := segment.UUID{1}, segment.UUID{2}, segment.UUID{3}, segment.UUID{}
 	command := func(serial string, step seed.Step, source, target segment.UUID) *seed.Command {
-		return &seed.Command{Version: seed.Version, Serial: serial, Step: step, Source: source, Target: target}
+		return &seed.Command{Version: seed.TieredVersion, Serial: serial, Step: step, Source: source, Target: target}
 	}
 	notPlaced := command("", "", source, none)
 	copying := command("a", seed.Remove, source, topic)
@@ -40,7 +40,7 @@ func TestWhenAnAttemptMayGoOn(t *testing.T) {
 		"two runs cancel it":                   {command("a", seed.Cancel, source, topic), command("b", seed.Cancel, source, topic), goesOn},
 		"it seeds again for a deleted topic":   {command("a", "", source, none), copying, goesOn},
 		"another has named a topic meanwhile":  {command("b", seed.Create, source, none), copying, takenOver},
-		"another version has the lock":         {copying, &seed.Command{Version: seed.Version + 1}, "another version"},
+		"another version has the lock":         {copying, &seed.Command{Version: seed.OrdinaryVersion + 1}, "another version"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := &env.Env{Config: config.Server{Offload: true}, Metadata: rlmm.NewClient(fake.NewLog(1), rlmm.Options{Offload: true})}

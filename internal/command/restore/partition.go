@@ -38,6 +38,8 @@ type Partition struct {
 	NotUploaded *segment.Range `json:"notUploaded,omitempty"`
 
 	planned []plannedSegment
+	// lastEpoch is the last leader epoch of the source's log.
+	lastEpoch segment.Epoch
 	// reachedUntil says that the bucket has a record from after the request's time.
 	reachedUntil bool
 }
@@ -47,8 +49,12 @@ func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Reque
 	if p.State == Begun {
 		count = int32(len(p.command.Seeds))
 	}
-	if count > maxPartitions {
-		return fmt.Errorf("%s has %d partitions, and a restore takes up to %d; read it with `tierd replica`", p.Topic, count, maxPartitions)
+	limit := int32(maxPartitions)
+	if p.Ordinary {
+		limit = maxOrdinaryPartitions
+	}
+	if count > limit {
+		return fmt.Errorf("%s has %d partitions, and this restore takes up to %d; read it with `tierd replica`", p.Topic, count, limit)
 	}
 	reader, err := p.env.Reader("")
 	if err != nil {

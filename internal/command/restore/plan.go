@@ -54,6 +54,9 @@ type Plan struct {
 	Settings   map[string]string `json:"settings"`
 	Partitions []Partition       `json:"partitions"`
 	Remarks    []string          `json:"remarks"`
+	// Ordinary says that the new topic is not tiered. Only then are there Loads.
+	Ordinary bool   `json:"ordinary,omitempty"`
+	Loads    []Load `json:"brokers,omitempty"`
 
 	env *env.Env
 	// command is the one in the restore lock, if the restore has begun.
@@ -73,7 +76,7 @@ const (
 
 // NewPlan works out a restore, and changes nothing. The Env must be connected.
 func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
-	p := &Plan{Topic: r.Topic, To: cmp.Or(r.To, r.Topic), State: New, Remarks: []string{}, env: e}
+	p := &Plan{Topic: r.Topic, To: cmp.Or(r.To, r.Topic), State: New, Remarks: []string{}, Ordinary: r.asksForOrdinary(), env: e}
 	if err := segment.CheckTopicName(p.To); err != nil {
 		return nil, err
 	}
@@ -95,7 +98,7 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 		return nil, err
 	}
 	if _, exists := e.Cluster.Topics[p.To]; exists && p.State == New {
-		if !p.isRestored() {
+		if p.Ordinary || !p.isRestored() {
 			return nil, fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
 		}
 		p.State = Done
@@ -109,7 +112,10 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 				human.Count(expired, "segment"))
 		}
 	}
-	return p, p.planTopic(ctx, source, r)
+	if err := p.planTopic(ctx, source, r); err != nil || !p.Ordinary {
+		return p, err
+	}
+	return p, p.planLoads(ctx)
 }
 
 // readLock makes p go on with an earlier attempt, if one has locked the name.
@@ -124,6 +130,10 @@ func (p *Plan) readLock(ctx context.Context, r Request) error {
 	if begun.Step == seed.Cancel {
 		return fmt.Errorf("the restore to %s is being cancelled; run it with --cancel --apply first", p.To)
 	}
+	if p.Ordinary && !begun.IsOrdinary() {
+		return fmt.Errorf("%s is being restored as a tiered topic; finish that, or end it with --cancel", p.To)
+	}
+	p.Ordinary = begun.IsOrdinary()
 	p.State = Begun
 	p.command = *begun
 	return nil

@@ -62,10 +62,7 @@ func (s scope) tip(source segment.History, entries map[segment.UUID]*catalog.Ent
 }
 
 // spans returns the source's log, with the holes filled from earlier copies as far as they go.
-func (s scope) spans(stored *catalog.Stored) []segment.Span {
-	source := stored.History
-	source.LogStart = s.from
-	tip := s.tip(source, stored.Entries)
+func (s scope) spans(source segment.History, tip segment.Tip) []segment.Span {
 	if s.copies == nil {
 		return source.Log(tip)
 	}
@@ -103,7 +100,11 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 	}
 	slices.Sort(p.Damaged)
 
-	spans := slices.DeleteFunc(s.spans(stored), func(span segment.Span) bool { return span.Segment == nil })
+	source := stored.History
+	source.LogStart = s.from
+	tip := s.tip(source, stored.Entries)
+	p.lastEpoch = tip.Epochs[len(tip.Epochs)-1]
+	spans := slices.DeleteFunc(s.spans(source, tip), func(span segment.Span) bool { return span.Segment == nil })
 	p.Start = max(s.from, 0)
 	if len(spans) > 0 {
 		p.Start = spans[0].First

@@ -5,14 +5,24 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd/tierd/internal/retry"
 )
 
-// syncTimeout is how long the added replicas may take to come into sync.
-const syncTimeout = 10 * stepTimeout
+// slowestReplication is the least speed, in bytes a second, at which a broker is expected to copy an ordinary topic.
+const slowestReplication = 5 << 20
+
+// syncTimeout returns how long the added replicas may take to come into sync.
+func (p *Plan) syncTimeout() time.Duration {
+	var most int64
+	for _, load := range p.Loads {
+		most = max(most, load.Bytes)
+	}
+	return 10*stepTimeout + time.Duration(most/slowestReplication)*time.Second
+}
 
 // addReplicas brings each restored partition up to the planned number of replicas, and waits until they are in sync.
 // They need no seeds, as a follower starts where its leader's disk does.
@@ -39,7 +49,7 @@ func (p *Plan) addReplicas(ctx context.Context, lock *restoreLock) error {
 	}
 	// A move that was already under way may end with fewer replicas than it had meanwhile. Then all this is done again.
 	var hasShrunk bool
-	err := retry.Do(ctx, syncTimeout, retryPause, func() error {
+	err := retry.Do(ctx, p.syncTimeout(), retryPause, func() error {
 		err := p.env.Reach(ctx)
 		for _, partition := range p.seededPartitions(lock) {
 			_, isMoved := moves[partition.Partition]

@@ -24,7 +24,7 @@ var unlimitedRetention = map[string]string{"retention.ms": "-1", "retention.byte
 
 // notInherited are the source's settings that the new topic does not get. They are about its tiering or its brokers.
 var notInherited = []string{
-	"remote.storage.enable", "remote.log.copy.disable", "remote.log.delete.on.disable",
+	tieringKey, "remote.log.copy.disable", "remote.log.delete.on.disable",
 	"leader.replication.throttled.replicas", "follower.replication.throttled.replicas",
 }
 
@@ -101,8 +101,25 @@ func (p *Plan) planSettings(source, requested map[string]string) error {
 	if err := p.overrideSettings(requested); err != nil {
 		return err
 	}
+	if p.Ordinary {
+		return p.turnTieringOff(requested)
+	}
 	p.Settings["cleanup.policy"] = "delete"
 	p.env.Mode.TurnOn(p.Settings)
+	return nil
+}
+
+// turnTieringOff removes the local retention too, as in offload mode that is what asks for tiering.
+func (p *Plan) turnTieringOff(requested map[string]string) error {
+	for key := range unlimitedRetention {
+		localKey := "local." + key
+		if requested[localKey] != "" {
+			return fmt.Errorf("%s is for tiered topics; with %s=false, set %s", localKey, tieringKey, key)
+		}
+		delete(p.Settings, localKey)
+	}
+	p.Settings[tieringKey] = "false"
+	p.Settings["cleanup.policy"] = cmp.Or(requested["cleanup.policy"], "delete")
 	return nil
 }
 

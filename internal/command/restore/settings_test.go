@@ -52,7 +52,12 @@ func TestTheNewTopicsSettings(t *testing.T) {
 		"the user's age stands":      {requested: "retention.ms=1", want: "retention.ms=1"},
 		"the user unsets one":        {source: "segment.ms=5", requested: "segment.ms="},
 		"the user unsets retention":  {requested: "retention.bytes=", refused: true},
-		"the user cannot compact":    {requested: "cleanup.policy=compact remote.storage.enable=false"},
+		"the user cannot compact":    {requested: "cleanup.policy=compact"},
+		"an ordinary topic": {
+			source: "local.retention.ms=7 retention.bytes=200", requested: "cleanup.policy=compact remote.storage.enable=FALSE",
+			want: "cleanup.policy=compact remote.storage.enable=false", remarks: 1,
+		},
+		"it has no local retention": {requested: "remote.storage.enable=false local.retention.ms=7", refused: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -63,6 +68,7 @@ func TestTheNewTopicsSettings(t *testing.T) {
 				}
 				partition.addFillers(0, 10)
 				p := &Plan{Replicas: 2, Partitions: []Partition{{}, partition}, env: &env.Env{Mode: tiering.Plugin}}
+				p.Ordinary = Request{Settings: parseSettings(c.requested)}.asksForOrdinary()
 				err := p.planSettings(parseSettings(c.source), parseSettings(c.requested))
 				if (err != nil) != c.refused {
 					t.Fatalf("the error is %v", err)

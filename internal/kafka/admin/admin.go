@@ -40,7 +40,12 @@ type Client interface {
 	// SeesAllGroups reports whether tierd may describe the cluster, and so gets a whole listing of the groups.
 	// Without that right, a broker leaves groups out and does not say so.
 	SeesAllGroups(ctx context.Context) (bool, error)
+	// FreeBytes returns the free space of a broker's log directories together.
+	FreeBytes(ctx context.Context, broker int32) (int64, error)
 
+	// ChooseLogDirs tells a broker in which of its log directories to open the partitions of a topic that does not exist yet.
+	// It forgets that when it restarts.
+	ChooseLogDirs(ctx context.Context, broker int32, topic string, partitionsIn map[string][]int32) error
 	// DeleteRecords raises the leader's log start, and does not wait for its followers.
 	DeleteRecords(ctx context.Context, broker int32, p segment.Partition, offset int64) error
 	// ValidateTopic says whether the cluster would create such a topic.

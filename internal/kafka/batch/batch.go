@@ -2,8 +2,6 @@
 package batch
 
 import (
-	"encoding/binary"
-	"hash/crc32"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,8 +27,7 @@ func Encode(b kmsg.RecordBatch) []byte {
 	b.Magic = currentMagic
 	b.Length = int32(segment.BatchHeaderSize - lengthEnd + len(b.Records))
 	data := b.AppendTo(nil)
-	crc := crc32.Checksum(data[crcEnd:], crc32.MakeTable(crc32.Castagnoli))
-	binary.BigEndian.PutUint32(data[crcAt:], crc)
+	setCRC(data)
 	return data
 }
 

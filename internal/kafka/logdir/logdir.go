@@ -1,5 +1,5 @@
 // Package logdir is all that tierd knows of a broker's log directories. It reads a partition's
-// folder, and for a restore it creates and removes seeds, which are folders with an empty log.
+// folder, and for a restore it creates and removes seeds, which are folders for the broker to adopt.
 //
 // The broker writes meanwhile, so any call may fail and be made again.
 package logdir

@@ -24,15 +24,23 @@ func (f Folder) IsAdopted() bool {
 func (f Folder) CreateSeed(start, next int64) error {
 	err := os.Mkdir(string(f), 0o755)
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s holds another topic's log; wait until the broker has removed it, or restore under another name", f)
+		return f.taken()
 	}
 	if err == nil {
 		err = f.writeEmptyLog(start, next)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; for a restore, the daemon must run as the broker's user, and be able to write to its log.dirs", err)
+		return unwritable(err)
 	}
 	return nil
+}
+
+func (f Folder) taken() error {
+	return fmt.Errorf("%s holds another topic's log; wait until the broker has removed it, or restore under another name", f)
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("%w; for a restore, the daemon must run as the broker's user, and be able to write to its log.dirs", err)
 }
 
 func (f Folder) writeEmptyLog(start, next int64) error {

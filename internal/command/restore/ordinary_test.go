@@ -1,0 +1,82 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/env"
+	"github.com/tierd/tierd/internal/fake"
+	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/seed"
+	"github.com/tierd/tierd/rlmm"
+)
+
+type disks struct {
+	admin.Client
+	free int64
+}
+
+func (d disks) FreeBytes(context.Context, int32) (int64, error) { return d.free, nil }
+
+func TestAnOrdinaryTopicIsSpreadBySizeAndMustFit(t *testing.T) {
+	const unit = fake.BatchSize
+	p := &Plan{env: &env.Env{Cluster: admin.Cluster{Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1}, {NodeID: 2}}}}}
+	for _, batches := range []int64{1, 5, 2, 2} {
+		p.Partitions = append(p.Partitions, newWorld(t, []int64{0, batches - 1, 0, 0}).plan(t, 0, unbounded, unbounded))
+	}
+	for _, c := range []struct {
+		replicas   int
+		free, each int64
+		fits       bool
+	}{{1, 7, 5, true}, {1, 6, 5, false}, {2, 13, 10, true}, {2, 12, 10, false}} {
+		p.Replicas, p.Loads, p.env.Admin = c.replicas, nil, disks{free: c.free * unit}
+		err := p.planLoads(t.Context())
+		if c.fits != (err == nil) || p.Loads[0].Bytes != c.each*unit || p.Loads[len(p.Loads)-1].Bytes != c.each*unit {
+			t.Errorf("%+v: the loads are %v: %v", c, p.Loads, err)
+		}
+	}
+}
+
+func TestASeedCountsOnlyTheGapsWithinIt(t *testing.T) {
+	p := newWorld(t, []int64{2, 3, 0, 2}, []int64{7, 9, 3, 7}).plan(t, 0, unbounded, unbounded)
+	if got := p.records(seed.Seed{Start: p.Start, End: p.End}); got.Missing != 3 || got.Epoch != 3 || got.EpochStart != 7 {
+		t.Errorf("got %+v, with the gaps %v", got, p.Gaps)
+	}
+}
+
+func TestADownloadIsAwaitedWhileItsDaemonIsHeardFrom(t *testing.T) {
+	for lastReply, want := range map[string]string{
+		`{"serial":"S","bytes":9}`:                 "",
+		`{"serial":"S","bytes":9,"workingAtMs":1}`: "has not replied",
+		`{"serial":"S","bytes":9,"error":"full"}`:  "broker 1: full",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			log := fake.NewLog(1)
+			e := &env.Env{Config: config.Server{Offload: true}, Metadata: rlmm.NewClient(log, rlmm.Options{})}
+			daemon := rlmm.New(log, rlmm.Options{BrokerID: 1}).Client
+			must(t, e.Load(t.Context()))
+			must(t, daemon.Load(t.Context()))
+			lock := &restoreLock{env: e, topic: "new", command: seed.Command{Serial: "S", Step: seed.Download, Seeds: []seed.Seed{{Broker: 1}}}}
+			must(t, e.Metadata.SetRestoreLock(t.Context(), "new", lock.command.Encode()))
+			began := time.Now()
+			go func() {
+				for ; time.Since(began) < 3*stepTimeout; time.Sleep(5 * time.Second) {
+					_ = daemon.Reply(t.Context(), "new", fmt.Appendf(nil, `{"serial":"S","workingAtMs":%d}`, time.Now().UnixMilli()))
+				}
+				_ = daemon.Reply(t.Context(), "new", []byte(lastReply))
+			}()
+			var bytes int64
+			err := lock.awaitReplies(t.Context(), func(n int64) { bytes = n })
+			if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) || time.Since(began) < 3*stepTimeout || bytes != 9 {
+				t.Errorf("after %v and %d bytes: got %v, want %q", time.Since(began), bytes, err, want)
+			}
+		})
+	}
+}

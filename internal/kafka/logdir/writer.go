@@ -1,0 +1,182 @@
+package logdir
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"math"
+	"os"
+
+	"github.com/tierd/tierd/internal/kafka/batch"
+	"github.com/tierd/tierd/segment"
+)
+
+const (
+	// indexInterval is Kafka's default for the bytes of a log between two entries of an index.
+	indexInterval   = 4096
+	writeBufferSize = 256 << 10
+)
+
+// A Writer writes a log that a broker can adopt as it is, with all batches in leader epoch 0. It writes
+// the indexes too, as the broker would build them on the thread that applies all its changes of leadership.
+type Writer struct {
+	folder Folder
+	start  int64
+	// written is the offset after the last batch that has gone to a file.
+	written int64
+	// open is nil between two segments.
+	open *segmentWriter
+	// last is held back, as the log's end may have to be written into it.
+	last []byte
+	// rolls says that the next batch begins a segment.
+	rolls bool
+}
+
+// Append adds a whole batch, which must lie after the earlier ones.
+func (w *Writer) Append(data []byte) error {
+	if err := w.writeLast(); err != nil {
+		return err
+	}
+	w.last = append(w.last, data...)
+	segment.SetLeaderEpoch(w.last, 0)
+	if !w.rolls {
+		return nil
+	}
+	w.rolls = false
+	return w.closeSegment()
+}
+
+// Roll makes the next batch begin a segment.
+func (w *Writer) Roll() { w.rolls = true }
+
+func (w *Writer) writeLast() error {
+	if len(w.last) == 0 {
+		return nil
+	}
+	b, err := segment.ParseBatch(w.last)
+	if err != nil {
+		return err
+	}
+	if w.open != nil && !fitsIn(w.open.base, b) {
+		if err := w.closeSegment(); err != nil {
+			return err
+		}
+	}
+	if w.open == nil {
+		base := w.written // For the first file, this is the log start.
+		if !fitsIn(base, b) {
+			base = b.FirstOffset
+		}
+		w.open, err = newSegmentWriter(w.folder, base)
+		if err != nil {
+			return err
+		}
+	}
+	err = w.open.write(b, w.last)
+	w.written = b.LastOffset + 1
+	w.last = w.last[:0]
+	return err
+}
+
+// fitsIn reports whether the indexes of a segment with that base offset can name the offsets of b.
+func fitsIn(base int64, b segment.Batch) bool { return b.LastOffset-base <= math.MaxInt32 }
+
+func (w *Writer) closeSegment() error {
+	if w.open == nil {
+		return nil
+	}
+	open := w.open
+	w.open = nil
+	return open.close()
+}
+
+// finish makes the last batch end just before next, where new records begin. A follower
+// of a log that ends in a hole never gets in sync, and a consumer never reaches its end.
+func (w *Writer) finish(next int64) error {
+	if len(w.last) > 0 {
+		batch.ExtendTo(w.last, next-1) // If it cannot be, empty batches follow.
+	}
+	if err := w.writeLast(); err != nil {
+		return err
+	}
+	for first := w.written; first < next; first += batch.MaxSpan {
+		if err := w.Append(batch.Empty(first, next-1)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(w.writeLast(), w.closeSegment()); err != nil {
+		return err
+	}
+	return w.folder.writeEmptyLog(w.start, next)
+}
+
+// A segmentWriter writes the three files of one segment.
+type segmentWriter struct {
+	folder Folder
+	base   int64
+	file   *os.File
+	log    *bufio.Writer
+	size   int64
+
+	offsetIndex, timeIndex []byte
+	// indexedAt is the position of the last batch that has an entry in the offset index.
+	indexedAt int64
+	// newest is the first batch with the greatest timestamp so far, and indexedTime is the last timestamp in the time index.
+	newest      segment.Batch
+	indexedTime int64
+}
+
+func newSegmentWriter(f Folder, base int64) (*segmentWriter, error) {
+	file, err := os.OpenFile(f.File(base, ".log"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	const noTimestamp = -1
+	return &segmentWriter{
+		folder: f, base: base, file: file, log: bufio.NewWriterSize(file, writeBufferSize),
+		newest: segment.Batch{MaxTimestamp: noTimestamp}, indexedTime: noTimestamp,
+	}, nil
+}
+
+func (s *segmentWriter) write(b segment.Batch, data []byte) error {
+	if b.MaxTimestamp > s.newest.MaxTimestamp {
+		s.newest = b
+	}
+	if s.size-s.indexedAt > indexInterval {
+		s.offsetIndex = binary.BigEndian.AppendUint32(s.offsetIndex, uint32(b.LastOffset-s.base))
+		s.offsetIndex = binary.BigEndian.AppendUint32(s.offsetIndex, uint32(s.size))
+		s.indexedAt = s.size
+		s.indexNewest()
+	}
+	s.size += b.Size
+	_, err := s.log.Write(data)
+	return err
+}
+
+func (s *segmentWriter) indexNewest() {
+	if s.newest.MaxTimestamp <= s.indexedTime {
+		return
+	}
+	s.indexedTime = s.newest.MaxTimestamp
+	s.timeIndex = binary.BigEndian.AppendUint64(s.timeIndex, uint64(s.indexedTime))
+	s.timeIndex = binary.BigEndian.AppendUint32(s.timeIndex, uint32(s.newest.LastOffset-s.base))
+}
+
+// close ends the time index with the greatest timestamp, by which the broker dates the segment.
+func (s *segmentWriter) close() error {
+	s.indexNewest()
+	return errors.Join(
+		s.log.Flush(), s.file.Sync(), s.file.Close(),
+		writeSynced(s.folder.File(s.base, ".index"), s.offsetIndex),
+		writeSynced(s.folder.File(s.base, ".timeindex"), s.timeIndex),
+	)
+}
+
+func writeSynced(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Sync(), file.Close())
+}
