@@ -67,7 +67,7 @@ func (l *lost) readFromReplica(t *testing.T, r *rig) {
 	if p := topics["orders"].Partitions; err != nil || !slices.Equal(topics.Names(), []string{"orders", "plain"}) || len(p) != 3 || p[0].Leader == p[1].Leader {
 		t.Errorf("it lists %v: %v", topics, err)
 	}
-	l.checkLookups(t, r, "orders")
+	r.checkLookups(t, "orders", l.all)
 	sameRecords(t, "all", r.readAll(t, "orders", lostStart, l.end, uncommitted), l.all)
 	last := l.committed[len(l.committed)-1].Offset
 	sameRecords(t, "committed", r.readAll(t, "orders", lostStart, last+1, committed), l.committed)
