@@ -25,7 +25,8 @@ linters:
             - github.com/tierd/tierd/internal/ordered
             - github.com/tierd/tierd/internal/retry
             - github.com/tierd/tierd/segment
-          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only the helpers and segment" }]
+            - github.com/tierd/tierd/internal/kafka/batch
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only the helpers, segment and batch" }]
         rsm:
           list-mode: lax
           files: ["**/rsm/*.go", "!$test"]

@@ -46,8 +46,9 @@ func (k Kafka) ChooseLogDirs(ctx context.Context, broker int32, topic string, pa
 	}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			// For a partition that does not exist yet, the broker remembers the directory and answers with this error.
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil && !errors.Is(err, kerr.ReplicaNotAvailable) {
+			// For a topic that does not exist yet, the broker remembers the directory, and still logs an error and answers with it.
+			err := kerr.ErrorForCode(p.ErrorCode)
+			if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
 				return fmt.Errorf("%s-%d: %w", t.Topic, p.Partition, err)
 			}
 		}
