@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tierd/tierd/internal/lab"
@@ -69,6 +70,8 @@ func (l *lost) restoreOrdinaryThroughACrash(t *testing.T, r *rig) {
 		return errors.New("no broker downloads: " + p.Log())
 	})
 	p.Kill()
+	out, _, _ := attempt(t, r.broker.File(), "doctor")
+	wantText(t, out, "the restore to ordinary has not finished")
 	r.crash(t, downloader)
 	r.proxy.SetFault(nil)
 	r.revive(t, downloader)
@@ -87,4 +90,49 @@ func (l *lost) restoreOrdinaryThroughACrash(t *testing.T, r *rig) {
 	slices.Reverse(followerFirst)
 	r.assign(t, ordinary, followerFirst...)
 	l.checkOrdinary(t, r)
+}
+
+// The command is killed while it downloads, and a client creates the topic before it is run again.
+func (l *lost) refuseAClientsTopic(t *testing.T, r *rig) {
+	const name = "by-a-client"
+	args := []string{"restore", "orders", "--topic-id", l.id(), "--to", name, "--set", "remote.storage.enable=false", "--apply"}
+	r.spoil(t, lab.When(lab.Request.ReadsLog, lab.Hang))
+	before := len(r.logReads(l.orders))
+	p, err := lab.Start(filepath.Join(t.TempDir(), "log"), nil, program(), append(args, "--config", r.broker.File())...)
+	check(t, err)
+	defer p.Kill()
+	eventually(t, func(context.Context) error {
+		if len(r.logReads(l.orders)) == before {
+			return errors.New("no broker downloads: " + p.Log())
+		}
+		return nil
+	})
+	p.Kill()
+	_, err = r.admin.CreateTopic(bounded(t), 3, 1, nil, name)
+	check(t, err)
+	r.proxy.SetFault(nil)
+	eventually(t, func(context.Context) error {
+		out, problem, code := attempt(t, r.broker.File(), args...)
+		if code != 1 || !strings.Contains(out+problem, "a client has created the topic "+name) {
+			return fmt.Errorf("it exits with %d: %s%s", code, out, problem)
+		}
+		return nil
+	})
+	wantText(t, r.tierd(t, 0, "restore", "orders", "--to", name, "--cancel", "--apply"), "The topic stays")
+	for _, b := range r.Brokers {
+		if left, _ := filepath.Glob(b.LogDir() + "*/tierd-restore-*/log"); left != nil {
+			t.Errorf("broker %d is left with %v", b.ID, left)
+		}
+	}
+}
+
+// After a restart, Kafka may give a topic the settings of a deleted one of the same name. This does the same by hand.
+func (r *rig) checkOrdinaryStaysUntiered(t *testing.T) {
+	check(t, lab.Alter(bounded(t), r.client, ordinary, lab.Settings{"local.retention.bytes": "1"}))
+	eventually(t, func(context.Context) error {
+		if out, _, _ := attempt(t, r.broker.File(), "doctor"); grep(out, ordinary+" .*is not tiered") == nil {
+			return errors.New(out)
+		}
+		return nil
+	})
 }

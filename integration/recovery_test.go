@@ -97,6 +97,7 @@ func TestRecovery(t *testing.T) {
 			l.checkRestored(t, r, "on-"+name)
 			r.goesOn(t, "on-"+name, l.end)
 			l.restoreOrdinary(t, r)
+			r.checkOrdinaryStaysUntiered(t)
 		})
 	}
 	if !maps.Equal(l.objects(t, l.orders), before) {
@@ -251,6 +252,7 @@ func (l *lost) restoreToNewCluster(t *testing.T) {
 		r.verify(t, "given-up", 0, 2_500)
 	})
 	t.Run("Ordinary", func(t *testing.T) { l.restoreOrdinaryThroughACrash(t, r) })
+	t.Run("OrdinaryByAClient", func(t *testing.T) { l.refuseAClientsTopic(t, r) })
 	t.Run("Gap", func(t *testing.T) {
 		logs := r.keysOf(t, l.plain, ".log")
 		r.harm(t, logs[1], nil)

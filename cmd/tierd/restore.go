@@ -131,6 +131,9 @@ func (f *restoreFlags) cancelRestore(ctx context.Context, e *env.Env, out *repor
 	} else {
 		out.say("Nothing was changed. With --apply, this would %s.", plan.Steps)
 	}
+	if plan.Remark != "" {
+		out.say("%s", plan.Remark)
+	}
 	out.object(map[string]any{"to": topic, "cancelled": f.apply})
 	return nil
 }

@@ -98,6 +98,8 @@ func (r *Records) aborted() (aborted []segment.AbortedTransaction) {
 type Reply struct {
 	Serial string `json:"serial"`
 	Error  string `json:"error,omitempty"`
+	// Final says that the Error will not pass while the command stands.
+	Final bool `json:"final,omitempty"`
 	// WorkingAt is set while a download goes on, to the daemon's time in Unix milliseconds. Bytes says how far it has come.
 	WorkingAt int64 `json:"workingAtMs,omitempty"`
 	Bytes     int64 `json:"bytes,omitempty"`

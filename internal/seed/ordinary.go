@@ -2,6 +2,7 @@ package seed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,15 +12,21 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
+var errNotAdopted = errors.New("does not hold the restored records: a client has created the topic, or the broker has just restarted; " +
+	"delete the topic to begin anew, or keep it and end the restore with --cancel")
+
 // carryOutOrdinary is a broker's part in the restore of an ordinary topic. While the download goes on, it says so in reply.
 func (s Seeder) carryOutOrdinary(ctx context.Context, d *download, existing admin.Topic, reply *Reply) error {
 	step := d.command.Step
 	if step != Download && step != Create {
 		s.jobs.stop(d.topic)
-		return d.confirmOrRemove(existing)
+		err := d.confirmOrRemove(existing)
+		reply.Final = errors.Is(err, errNotAdopted)
+		return err
 	}
 	if existing.Partitions != nil {
 		s.jobs.stop(d.topic)
+		reply.Final = true
 		return fmt.Errorf("the topic %s exists; if a client has created it, stop that client and delete the topic", d.topic)
 	}
 	j := s.jobs.ensure(d)
@@ -29,6 +36,7 @@ func (s Seeder) carryOutOrdinary(ctx context.Context, d *download, existing admi
 		return nil
 	}
 	reply.Bytes = j.bytes.Load()
+	reply.Final = j.err != nil
 	if j.err != nil || step == Download {
 		return j.err
 	}
@@ -76,8 +84,7 @@ func (d *download) confirmOrRemove(existing admin.Topic) error {
 		}
 		key := d.command.keyOf(seed)
 		if !slices.ContainsFunc(folders, func(f logdir.Folder) bool { return f.HasAdoptedDownload(key) }) {
-			return fmt.Errorf("%s does not hold the restored records: a client has created the topic, or the broker has just restarted; "+
-				"delete the topic to begin anew, or keep it and end the restore with --cancel", id)
+			return fmt.Errorf("%s %w", id, errNotAdopted)
 		}
 	}
 	return nil

@@ -88,9 +88,9 @@ func (b *testBroker) placed() (folder, batches string) {
 
 const committedBatches = " 1-1 3-3 4-4 7-99"
 
-func (b *testBroker) wantError(part string) {
+func (b *testBroker) wantError(part string, final bool) {
 	b.t.Helper()
-	if got := b.runSeeder(); !strings.Contains(got.Error, part) {
+	if got := b.runSeeder(); !strings.Contains(got.Error, part) || got.Final != final {
 		b.t.Errorf("the reply is %+v, want %q in it", got, part)
 	}
 }
@@ -117,7 +117,7 @@ func TestAnOrdinaryTopicGetsTheCommittedRecords(t *testing.T) {
 
 		b.createTopic()
 		b.sendOrdinary("3", Confirm)
-		b.wantError("has not opened new-0")
+		b.wantError("has not opened new-0", false)
 		b.adopt(folder)
 		b.wantReply(Reply{Serial: "3"})
 		b.sendOrdinary("4", Cancel)
@@ -135,9 +135,9 @@ func TestATopicThatLacksTheDownloadIsNotConfirmed(t *testing.T) {
 		must(t, os.Mkdir(b.dir+"/a/new-0", 0o700))
 		b.adopt("a/new-0")
 		b.sendOrdinary("2", Create)
-		b.wantError("the topic new exists")
+		b.wantError("the topic new exists", true)
 		b.sendOrdinary("3", Confirm)
-		b.wantError("does not hold the restored records")
+		b.wantError("does not hold the restored records", true)
 		b.sendOrdinary("4", Cancel)
 		b.wantReply(Reply{Serial: "4"})
 		if left, _ := filepath.Glob(b.dir + "/*/*"); len(left) != 1 {
@@ -153,7 +153,7 @@ func TestADownloadHasNoGapThatThePlanLacks(t *testing.T) {
 		lost.ID.Partition.Index = 0
 		must(t, b.bucket.Delete(t.Context(), lost.Metadata))
 		b.sendOrdinary("1", Create)
-		b.wantError("the bucket lacks 4 of its offsets, and the plan says 0")
+		b.wantError("the bucket lacks 4 of its offsets, and the plan says 0", true)
 		b.wantLogs()
 	})
 }

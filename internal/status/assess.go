@@ -114,7 +114,7 @@ func (a *assessor) state(p Partition, oldestEnd int64) (State, string) {
 		return Paused, "it is being restored"
 	case p.Refusal != nil:
 		return Stuck, p.Refusal.Error()
-	case a.Settings.Get("remote.log.copy.disable") == "true":
+	case a.Settings.Get(admin.CopyDisableKey) == "true":
 		return Paused, "remote.log.copy.disable=true"
 	case a.CopyLag.IsEndless():
 		return Paused, "remote.copy.lag.ms and .bytes are -1, and the local retention has no limit, so no segment is ever due"

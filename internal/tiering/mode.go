@@ -19,6 +19,9 @@ type Mode interface {
 	Tiers(topic admin.Settings) bool
 	// TurnOn changes the settings of a new topic so that it is tiered.
 	TurnOn(settings map[string]string)
+	// TurnOff changes the settings of a new topic so that it is not tiered. It sets a value, and does not only remove one:
+	// a broker that restarts may give a topic the settings of a deleted one of the same name, unless it has its own.
+	TurnOff(settings map[string]string)
 	// Wrote reports whether a partition with this descriptor was tiered in this mode.
 	Wrote(d rsm.Descriptor) bool
 

@@ -26,6 +26,11 @@ func (offloadMode) TurnOn(settings map[string]string) {
 	}
 }
 
+func (offloadMode) TurnOff(settings map[string]string) {
+	settings[enableKey] = "false"
+	settings[admin.CopyDisableKey] = "true"
+}
+
 func (offloadMode) Wrote(d rsm.Descriptor) bool { return !Plugin.Wrote(d) }
 
 func (offloadMode) LocalStart() admin.Place { return admin.LogStart }

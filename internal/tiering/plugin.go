@@ -19,6 +19,8 @@ func (pluginMode) Tiers(topic admin.Settings) bool { return topic.Get(enableKey)
 
 func (pluginMode) TurnOn(settings map[string]string) { settings[enableKey] = "true" }
 
+func (pluginMode) TurnOff(settings map[string]string) { settings[enableKey] = "false" }
+
 func (pluginMode) Wrote(d rsm.Descriptor) bool { return d.Settings[enableKey] == "true" }
 
 func (pluginMode) LocalStart() admin.Place { return admin.LocalStart }

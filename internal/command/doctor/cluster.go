@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -65,10 +67,22 @@ func (c *checker) checkMetadata(ctx context.Context) {
 	} else {
 		c.add(check, OK, "%s is safe, and can be read", rlmm.TopicName)
 	}
+	bounded, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+	c.checkRestores(bounded)
 	if c.Bucket != nil {
-		bounded, cancel := context.WithTimeout(ctx, clusterTimeout)
-		defer cancel()
 		c.checkRefusals(bounded)
+	}
+}
+
+// checkRestores tells of each restore lock, as one that is forgotten keeps its source in the bucket, and its downloads on the disks.
+func (c *checker) checkRestores(ctx context.Context) {
+	locks, err := c.Metadata.RecentRestoreLocks(ctx)
+	if err != nil {
+		c.add("restore", Warn, "cannot tell whether one is under way: %v", err)
+	}
+	for _, topic := range slices.Sorted(maps.Keys(locks)) {
+		c.add("restore", Warn, "the restore to %s has not finished; unless it is running, run it again, or end it with --cancel", topic)
 	}
 }
 

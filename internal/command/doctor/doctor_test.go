@@ -175,7 +175,7 @@ func TestTopics(t *testing.T) {
 		{pluginBroker, tiered + "remote.log.copy.disable=true", []string{"warn: copies nothing", ok}},
 		{offloadBroker, "", []string{noneInOffload}},
 		{offloadBroker, local + "cleanup.policy=", []string{ok}},
-		{offloadBroker, local + "cleanup.policy=compact", []string{"warn: orders is compacted or internal", noneInOffload}},
+		{offloadBroker, local + "cleanup.policy=compact", []string{"warn: orders is not tiered, as it is compacted or internal", noneInOffload}},
 	} {
 		expect(t, c.own, checkTopic(t, c.broker, topicWith(c.own)), c.want...)
 	}

@@ -121,7 +121,7 @@ func (offloadMode) checkGateway(c *checker) {
 func (offloadMode) howToTier() string { return "local.retention.ms" }
 
 func (offloadMode) whyNotTiered() string {
-	return "is compacted or internal, and cannot be tiered; remove local.retention.* from it"
+	return "is not tiered, as it is compacted or internal, or sets remote.log.copy.disable; remove that, or local.retention.*, from it"
 }
 
 func (offloadMode) whatClosesASilentSegment() string { return "With no writes, the segment stays open" }

@@ -64,7 +64,7 @@ func (c *checker) checkTieredTopic(name string, topic admin.Settings) {
 	if isNegative("local.retention.ms") && isNegative("local.retention.bytes") {
 		c.add(topicsCheck, Warn, "%s keeps all its history on the brokers too; set its local.retention.ms or local.retention.bytes", name)
 	}
-	if topic.Get("remote.log.copy.disable") == "true" {
+	if topic.Get(admin.CopyDisableKey) == "true" {
 		c.add(topicsCheck, Warn, "%s copies nothing; remove its remote.log.copy.disable", name)
 	}
 }

@@ -29,6 +29,8 @@ type cancellation struct {
 type CancelPlan struct {
 	// Steps says what that takes, for a person.
 	Steps string
+	// Remark is empty, or says what is left for the user to do afterwards.
+	Remark string
 
 	lock *restoreLock
 }
@@ -50,7 +52,11 @@ func PlanCancel(ctx context.Context, e *env.Env, topic string) (*CancelPlan, err
 	if err != nil {
 		return nil, err
 	}
-	return &CancelPlan{Steps: lock.describeCancel(c), lock: lock}, nil
+	plan := &CancelPlan{Steps: lock.describeCancel(c), lock: lock}
+	if _, exists := e.Cluster.Topics[topic]; exists && command.IsOrdinary() {
+		plan.Remark = "The topic stays, and may lack records, replicas and a retention. Delete it, unless you have checked those."
+	}
+	return plan, nil
 }
 
 func (lock *restoreLock) describeCancel(c cancellation) string {
@@ -58,7 +64,7 @@ func (lock *restoreLock) describeCancel(c cancellation) string {
 	steps := "remove the seeds and the copies so far, and free the name " + lock.topic
 	switch {
 	case lock.command.IsOrdinary() && topicExists:
-		steps = "free the name " + lock.topic + "; but leave the topic, which may lack records or replicas, for you to delete"
+		steps = "free the name " + lock.topic
 	case lock.command.IsOrdinary():
 		steps = "remove the downloads so far, and free the name " + lock.topic
 	case c.topicIsWritten:

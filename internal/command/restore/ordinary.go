@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/internal/seed"
 )
@@ -128,6 +130,11 @@ func (p *Plan) createOrdinary(ctx context.Context, lock *restoreLock, progress P
 		}
 	}
 	topic := p.env.Cluster.Topics[p.To]
+	if lock.command.Target != topic.ID {
+		if err := p.checkCreatedByRestore(ctx); err != nil {
+			return err
+		}
+	}
 	isConfirmed := lock.command.Step == seed.Remove && lock.command.Target == topic.ID
 	if !isConfirmed {
 		if err := lock.send(ctx, seed.Confirm); err != nil {
@@ -139,6 +146,25 @@ func (p *Plan) createOrdinary(ctx context.Context, lock *restoreLock, progress P
 		lock.command.Target = topic.ID
 	}
 	return lock.send(ctx, seed.Remove)
+}
+
+// checkCreatedByRestore fails if the topic lacks the settings that a restore creates it with. A topic that
+// a client has created adopts the downloads as well, but its retention may have dropped some of them.
+func (p *Plan) checkCreatedByRestore(ctx context.Context) error {
+	described, err := p.env.Admin.TopicSettings(ctx, admin.AnyBroker, p.To)
+	if err := cmp.Or(err, described[p.To].Err); err != nil {
+		return fmt.Errorf("ask for the settings of %s: %w", p.To, err)
+	}
+	own := described[p.To].Own()
+	wanted := maps.Clone(unlimitedRetention)
+	wanted[tieringKey] = "false"
+	for key, value := range wanted {
+		if own[key] != value {
+			return fmt.Errorf("a client has created the topic %s, which may lack records; "+
+				"stop that client and delete the topic to begin anew, or keep it and end the restore with --cancel", p.To)
+		}
+	}
+	return nil
 }
 
 func (p *Plan) download(ctx context.Context, lock *restoreLock, progress Progress) error {

@@ -51,6 +51,53 @@ func TestASeedCountsOnlyTheGapsWithinIt(t *testing.T) {
 	}
 }
 
+func askForDownload(t *testing.T) (lock *restoreLock, daemon *rlmm.Client) {
+	log := fake.NewLog(1)
+	e := &env.Env{Config: config.Server{Offload: true}, Metadata: rlmm.NewClient(log, rlmm.Options{})}
+	daemon = rlmm.New(log, rlmm.Options{BrokerID: 1}).Client
+	must(t, e.Load(t.Context()))
+	must(t, daemon.Load(t.Context()))
+	seeds := []seed.Seed{{Broker: 1, Records: &seed.Records{}}}
+	lock = &restoreLock{env: e, topic: "new", command: seed.Command{Version: seed.OrdinaryVersion, Serial: "S", Step: seed.Download, Seeds: seeds}}
+	must(t, e.Metadata.SetRestoreLock(t.Context(), "new", lock.command.Encode()))
+	return lock, daemon
+}
+
+func TestAWaitThatCannotSucceedEndsAtOnce(t *testing.T) {
+	for want, happen := range map[string]func(context.Context, *rlmm.Client) error{
+		"broker 1: full": func(ctx context.Context, c *rlmm.Client) error {
+			return c.Reply(ctx, "new", []byte(`{"serial":"S","error":"full","final":true}`))
+		},
+		"another run has ended": func(ctx context.Context, c *rlmm.Client) error { return c.SetRestoreLock(ctx, "new", nil) },
+		"or taken over": func(ctx context.Context, c *rlmm.Client) error {
+			return c.SetRestoreLock(ctx, "new", seed.Command{Version: seed.OrdinaryVersion, Serial: "T", Step: seed.Cancel}.Encode())
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			lock, other := askForDownload(t)
+			must(t, happen(t.Context(), other))
+			began := time.Now()
+			err := lock.awaitReplies(t.Context(), func(int64) {})
+			if !strings.Contains(fmt.Sprint(err), want) || time.Since(began) >= retryPause {
+				t.Errorf("after %v: got %v, want %q", time.Since(began), err, want)
+			}
+		})
+	}
+}
+
+func TestThePlanTellsOfRecordsBehindOneThatIsDatedLate(t *testing.T) {
+	for laterTime, remarks := range map[int64]int{12: 1, 21: 0} {
+		w := newWorld(t)
+		must(t, fake.NewTimedSegment(t, 0, 0, 10, 99, 11).Upload(t.Context(), w.bucket))
+		must(t, fake.NewTimedSegment(t, 3, 0, laterTime).Upload(t.Context(), w.bucket))
+		p := &Plan{Partitions: []Partition{w.plan(t, 0, unbounded, 20)}}
+		p.remarkOnEarlyEnds()
+		if p.Partitions[0].End != 1 || len(p.Remarks) != remarks {
+			t.Errorf("with a record of the time %d, it ends at %d, and says %q", laterTime, p.Partitions[0].End, p.Remarks)
+		}
+	}
+}
+
 func TestADownloadIsAwaitedWhileItsDaemonIsHeardFrom(t *testing.T) {
 	for lastReply, want := range map[string]string{
 		`{"serial":"S","bytes":9}`:                 "",
@@ -58,13 +105,7 @@ func TestADownloadIsAwaitedWhileItsDaemonIsHeardFrom(t *testing.T) {
 		`{"serial":"S","bytes":9,"error":"full"}`:  "broker 1: full",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			log := fake.NewLog(1)
-			e := &env.Env{Config: config.Server{Offload: true}, Metadata: rlmm.NewClient(log, rlmm.Options{})}
-			daemon := rlmm.New(log, rlmm.Options{BrokerID: 1}).Client
-			must(t, e.Load(t.Context()))
-			must(t, daemon.Load(t.Context()))
-			lock := &restoreLock{env: e, topic: "new", command: seed.Command{Serial: "S", Step: seed.Download, Seeds: []seed.Seed{{Broker: 1}}}}
-			must(t, e.Metadata.SetRestoreLock(t.Context(), "new", lock.command.Encode()))
+			lock, daemon := askForDownload(t)
 			began := time.Now()
 			go func() {
 				for ; time.Since(began) < 3*stepTimeout; time.Sleep(5 * time.Second) {

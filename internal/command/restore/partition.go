@@ -42,6 +42,8 @@ type Partition struct {
 	lastEpoch segment.Epoch
 	// reachedUntil says that the bucket has a record from after the request's time.
 	reachedUntil bool
+	// earlierFollow says that a segment after that record has one from before the request's time.
+	earlierFollow bool
 }
 
 func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Request) error {

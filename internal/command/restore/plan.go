@@ -98,7 +98,10 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 		return nil, err
 	}
 	if _, exists := e.Cluster.Topics[p.To]; exists && p.State == New {
-		if p.Ordinary || !p.isRestored() {
+		if p.Ordinary { // Nothing shows where an ordinary topic's records have come from.
+			return nil, fmt.Errorf("the cluster has a topic %s; unless it is from an earlier run, which has then ended, choose another name with --to", p.To)
+		}
+		if !p.isRestored() {
 			return nil, fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
 		}
 		p.State = Done
@@ -107,6 +110,7 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 		if err := p.planTails(ctx, source, r); err != nil {
 			return nil, err
 		}
+		p.remarkOnEarlyEnds()
 		if expired := p.expiredSegments(); expired > 0 {
 			p.remark("Left out: %s that lie before the log start, and are still stored. --include-expired restores them too.",
 				human.Count(expired, "segment"))
@@ -130,8 +134,8 @@ func (p *Plan) readLock(ctx context.Context, r Request) error {
 	if begun.Step == seed.Cancel {
 		return fmt.Errorf("the restore to %s is being cancelled; run it with --cancel --apply first", p.To)
 	}
-	if p.Ordinary && !begun.IsOrdinary() {
-		return fmt.Errorf("%s is being restored as a tiered topic; finish that, or end it with --cancel", p.To)
+	if r.Settings[tieringKey] != "" && p.Ordinary != begun.IsOrdinary() {
+		return fmt.Errorf("%s is being restored with %s=%t; finish that, or end it with --cancel", p.To, tieringKey, !begun.IsOrdinary())
 	}
 	p.Ordinary = begun.IsOrdinary()
 	p.State = Begun

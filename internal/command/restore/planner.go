@@ -125,6 +125,7 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 			}
 		}
 		if next.Last < span.Last {
+			p.earlierFollow = p.reachedUntil && slices.ContainsFunc(spans[i+1:], p.hasEarlierRecord)
 			break // The scope ends within this span.
 		}
 	}
@@ -132,6 +133,13 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 		return Partition{}, err
 	}
 	return p.Partition, nil
+}
+
+// hasEarlierRecord reports whether the segment of span lies after the planned offsets, and has a record from before the scope's time.
+func (p *planner) hasEarlierRecord(span segment.Span) bool {
+	entry := p.stored.Entries[span.Segment.ID.UUID]
+	isDated := entry != nil && entry.MinTimestamp > 0
+	return isDated && entry.StartOffset >= p.End && entry.MinTimestamp <= p.scope.until
 }
 
 // countLeftOut adds the damaged and the expired segments to the plan's account of them.

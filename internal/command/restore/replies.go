@@ -8,6 +8,7 @@ import (
 
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/internal/seed"
+	"github.com/tierd/tierd/rlmm"
 )
 
 // silenceTimeout is how long the reply of a daemon that downloads may stay the same. It writes a new one each second.
@@ -46,6 +47,11 @@ func (w replyWatch) bytes() (bytes int64) {
 	return bytes
 }
 
+func (lock *restoreLock) carriesOurCommand(current rlmm.RestoreLock) bool {
+	command, err := seed.ParseCommand(lock.topic, current.Command)
+	return err == nil && command.Serial == lock.command.Serial
+}
+
 // check fails unless each broker with a seed has replied that it has carried the command out.
 func (w replyWatch) check(ctx context.Context) error {
 	command := w.lock.command
@@ -53,23 +59,28 @@ func (w replyWatch) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	replies := locks[w.lock.topic].Replies
+	current := locks[w.lock.topic]
 	isRemoval := command.Step == seed.Remove || command.Step == seed.Cancel
 	var downloading error
 	for _, s := range command.Seeds {
 		if isRemoval && !w.lock.env.Cluster.Live(s.Broker) {
 			continue // A broker that is down need not remove its seed, as it sets that aside when it starts.
 		}
-		reply := seed.ParseReply(replies[s.Broker])
+		reply := seed.ParseReply(current.Replies[s.Broker])
 		if reply != w.last[s.Broker] {
 			w.last[s.Broker] = reply
 			w.changed[s.Broker] = time.Now()
 		}
 		hasFallenSilent := reply.IsWorking() && time.Since(w.changed[s.Broker]) > silenceTimeout
+		isMissing := reply.Serial != command.Serial || hasFallenSilent
 		switch {
-		case reply.Serial != command.Serial || hasFallenSilent:
+		case isMissing && !w.lock.carriesOurCommand(current):
+			return retry.Permanent(fmt.Errorf("another run has ended or taken over the restore to %s, or the metadata has been lost", w.lock.topic))
+		case isMissing:
 			return fmt.Errorf("the daemon of broker %d has not replied; "+
 				"check that it runs, with this version and with tierd's metadata manager, and look for its errors in the log", s.Broker)
+		case reply.Final:
+			return retry.Permanent(fmt.Errorf("broker %d: %s", s.Broker, reply.Error))
 		case reply.Error != "":
 			return fmt.Errorf("broker %d: %s", s.Broker, reply.Error)
 		case reply.IsWorking():

@@ -24,7 +24,7 @@ var unlimitedRetention = map[string]string{"retention.ms": "-1", "retention.byte
 
 // notInherited are the source's settings that the new topic does not get. They are about its tiering or its brokers.
 var notInherited = []string{
-	tieringKey, "remote.log.copy.disable", "remote.log.delete.on.disable",
+	tieringKey, admin.CopyDisableKey, "remote.log.delete.on.disable",
 	"leader.replication.throttled.replicas", "follower.replication.throttled.replicas",
 }
 
@@ -49,10 +49,13 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 	if err := p.planSettings(descriptor.Settings, r.Settings); err != nil {
 		return err
 	}
-	if _, exists := p.env.Cluster.Topics[p.To]; exists {
-		return nil
+	if _, exists := p.env.Cluster.Topics[p.To]; !exists {
+		return p.validateTopic(ctx, r.Settings)
 	}
-	return p.validateTopic(ctx, r.Settings)
+	if p.State == Begun {
+		p.remark("The topic exists, and keeps its settings. Of those above, only retention.ms and retention.bytes are applied.")
+	}
+	return nil
 }
 
 // topicDescriptor returns the first of the source's descriptors that knows the topic's partition count, or nil.
@@ -109,7 +112,7 @@ func (p *Plan) planSettings(source, requested map[string]string) error {
 	return nil
 }
 
-// turnTieringOff removes the local retention too, as in offload mode that is what asks for tiering.
+// turnTieringOff removes the local retention too, which means nothing without a bucket.
 func (p *Plan) turnTieringOff(requested map[string]string) error {
 	for key := range unlimitedRetention {
 		localKey := "local." + key
@@ -118,8 +121,10 @@ func (p *Plan) turnTieringOff(requested map[string]string) error {
 		}
 		delete(p.Settings, localKey)
 	}
-	p.Settings[tieringKey] = "false"
-	p.Settings["cleanup.policy"] = cmp.Or(requested["cleanup.policy"], "delete")
+	if _, isRequested := requested["cleanup.policy"]; !isRequested {
+		p.Settings["cleanup.policy"] = "delete"
+	}
+	p.env.Mode.TurnOff(p.Settings)
 	return nil
 }
 

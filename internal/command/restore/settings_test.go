@@ -57,7 +57,8 @@ func TestTheNewTopicsSettings(t *testing.T) {
 			source: "local.retention.ms=7 retention.bytes=200", requested: "cleanup.policy=compact remote.storage.enable=FALSE",
 			want: "cleanup.policy=compact remote.storage.enable=false", remarks: 1,
 		},
-		"it has no local retention": {requested: "remote.storage.enable=false local.retention.ms=7", refused: true},
+		"it takes the cluster's policy": {requested: "remote.storage.enable=false cleanup.policy=", want: "remote.storage.enable=false cleanup.policy="},
+		"it has no local retention":     {requested: "remote.storage.enable=false local.retention.ms=7", refused: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -73,7 +74,9 @@ func TestTheNewTopicsSettings(t *testing.T) {
 				if (err != nil) != c.refused {
 					t.Fatalf("the error is %v", err)
 				}
-				if want := parseSettings(base + c.want); !c.refused && !maps.Equal(p.Settings, want) {
+				want := parseSettings(base + c.want)
+				maps.DeleteFunc(want, func(_, value string) bool { return value == "" })
+				if !c.refused && !maps.Equal(p.Settings, want) {
 					t.Errorf("got %v, want %v", p.Settings, want)
 				}
 				if len(p.Remarks) != c.remarks {

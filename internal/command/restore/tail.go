@@ -57,6 +57,16 @@ func (p *Plan) planTails(ctx context.Context, source catalog.Topic, r Request) e
 	return nil
 }
 
+// remarkOnEarlyEnds tells of the partitions in which a record that is dated too late may keep many others out.
+func (p *Plan) remarkOnEarlyEnds() {
+	for _, partition := range p.Partitions {
+		if partition.earlierFollow {
+			p.remark("Partition %d: offset %d has a later time, and ends the restore, though records from before that time follow it.",
+				partition.Index, partition.End)
+		}
+	}
+}
+
 // FallsShort reports whether the source runs, and has records up to the request's time that are not in the bucket yet.
 func (p *Plan) FallsShort() bool {
 	return slices.ContainsFunc(p.Partitions, func(partition Partition) bool { return partition.NotUploaded != nil })

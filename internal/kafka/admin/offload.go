@@ -8,12 +8,17 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
+// CopyDisableKey is the topic setting that stops copies to the bucket.
+const CopyDisableKey = "remote.log.copy.disable"
+
 // Offloaded reports whether a topic is tiered in offload mode, which it asks for by setting local.retention.* itself.
 // The error says why a topic that asks cannot be tiered.
 func (s Settings) Offloaded() (bool, error) {
 	own := s.Own()
 	switch {
 	case own["local.retention.ms"] == "" && own["local.retention.bytes"] == "":
+		return false, nil
+	case own[CopyDisableKey] == "true":
 		return false, nil
 	case strings.HasPrefix(s.Name, "__"):
 		return false, errors.New("it is an internal topic, which the broker itself must read from its own disk; remove local.retention.* from it")

@@ -83,6 +83,7 @@ func TestOffloaded(t *testing.T) {
 	}{
 		"by time":                     {topic: "orders", own: "local.retention.ms=5", want: true},
 		"by size":                     {topic: "orders", own: "local.retention.bytes=5", want: true},
+		"copies are disabled":         {topic: "orders", own: "local.retention.ms=5 remote.log.copy.disable=true"},
 		"only the broker sets it":     {topic: "orders", brokers: "local.retention.ms=5"},
 		"compacted, and does not ask": {topic: "orders", own: "cleanup.policy=compact"},
 		"compacted":                   {topic: "orders", own: "local.retention.ms=5", brokers: "cleanup.policy=compact,delete", refusal: "compacted"},
