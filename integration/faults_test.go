@@ -109,27 +109,28 @@ func (r *rig) silentStore(t *testing.T) {
 func (r *rig) damagedObjects(t *testing.T) {
 	prefix := r.tier(t, "damaged", 5_000)
 	keys := slices.Sorted(maps.Keys(r.objects(t, prefix))) // .indexes, .log and .rsm-manifest of each
-	for _, c := range []struct {
-		key  string
-		lost bool
-	}{{keys[1], false}, {keys[3], false}, {keys[7], true}, {keys[11], true}} {
-		sound, err := r.bucket.Get(t.Context(), c.key)
+	// All are damaged before the first read, or read-ahead could put a sound copy into the cache.
+	sound := map[string][]byte{}
+	for key, isLost := range map[string]bool{keys[1]: false, keys[3]: false, keys[7]: true, keys[11]: true} {
+		data, err := r.bucket.Get(t.Context(), key)
 		check(t, err)
-		if c.lost {
-			check(t, r.bucket.Delete(t.Context(), c.key))
+		sound[key] = slices.Clone(data)
+		if isLost {
+			check(t, r.bucket.Delete(t.Context(), key))
 		} else {
-			changed := slices.Clone(sound)
-			changed[len(changed)/2] ^= 1
-			check(t, r.bucket.Put(t.Context(), c.key, changed))
+			data[len(data)/2] ^= 1
+			check(t, r.bucket.Put(t.Context(), key, data))
 		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(sound)) {
 		var start int64
-		_, _ = fmt.Sscanf(strings.TrimPrefix(c.key, prefix), "0/%d", &start)
+		_, _ = fmt.Sscanf(strings.TrimPrefix(key, prefix), "0/%d", &start)
 		// Verify fails on a skip or an altered record too, but in other words.
 		if err := r.Verify(bounded(t), "damaged", start, start+1_000); err == nil || !strings.Contains(err.Error(), "UNKNOWN_SERVER_ERROR") {
-			t.Errorf("with %s damaged, the reader got %v", c.key, err)
+			t.Errorf("with %s damaged, the reader got %v", key, err)
 		}
-		awaitLine(t, r.broker, 0, "read "+regexp.QuoteMeta(c.key)+": (corrupt|no such object)")
-		check(t, r.bucket.Put(t.Context(), c.key, sound))
+		awaitLine(t, r.broker, 0, "read "+regexp.QuoteMeta(key)+": (corrupt|no such object)")
+		check(t, r.bucket.Put(t.Context(), key, sound[key]))
 	}
 	r.verify(t, "damaged", 0, 5_000)
 }
