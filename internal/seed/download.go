@@ -71,7 +71,7 @@ func (d *download) stage(ctx context.Context, source catalog.Partition, id segme
 	if slices.ContainsFunc(folders, func(f logdir.Folder) bool { return f.HasDownload(key) }) {
 		return nil
 	}
-	if err := removeDownloads(folders); err != nil {
+	if err := inEach(folders, logdir.Folder.RemoveDownload); err != nil {
 		return err
 	}
 	roomiest, err := roomiestDir(d.logDirs, seed.Records.Bytes)

@@ -77,7 +77,7 @@ func (d *download) confirmOrRemove(existing admin.Topic) error {
 			return err
 		}
 		if d.command.Step != Confirm {
-			if err := removeDownloads(folders); err != nil {
+			if err := inEach(folders, logdir.Folder.RemoveDownload); err != nil {
 				return err
 			}
 			continue
@@ -85,15 +85,6 @@ func (d *download) confirmOrRemove(existing admin.Topic) error {
 		key := d.command.keyOf(seed)
 		if !slices.ContainsFunc(folders, func(f logdir.Folder) bool { return f.HasAdoptedDownload(key) }) {
 			return fmt.Errorf("%s %w", id, errNotAdopted)
-		}
-	}
-	return nil
-}
-
-func removeDownloads(folders []logdir.Folder) error {
-	for _, f := range folders {
-		if err := f.RemoveDownload(); err != nil {
-			return err
 		}
 	}
 	return nil

@@ -28,7 +28,7 @@ func TestOnlyASeedIsRemoved(t *testing.T) {
 	must(t, createSeeds(folders, Seed{Next: 9}))
 	must(t, os.WriteFile(filepath.Join(dir, "adopted", "partition.metadata"), nil, 0o600))
 	must(t, os.WriteFile(folders[2].File(9, ".log"), []byte{1}, 0o600))
-	must(t, removeSeeds(folders))
+	must(t, inEach(folders, logdir.Folder.RemoveSeed))
 	if left, _ := filepath.Glob(dir + "/*/*.log"); len(left) != 2 {
 		t.Errorf("left %v", left)
 	}

@@ -109,7 +109,7 @@ func (s Seeder) carryOut(ctx context.Context, topic string, command Command, rep
 		if command.Step == Create {
 			err = createSeeds(folders, seed)
 		} else {
-			err = removeSeeds(folders)
+			err = inEach(folders, logdir.Folder.RemoveSeed)
 		}
 		if err != nil {
 			return err
@@ -129,20 +129,16 @@ func checkOpened(topic admin.Topic, id segment.Partition, broker int32, folders 
 
 // createSeeds first removes all earlier seeds, so that a failure leaves none with other offsets.
 func createSeeds(folders []logdir.Folder, seed Seed) error {
-	if err := removeSeeds(folders); err != nil {
+	if err := inEach(folders, logdir.Folder.RemoveSeed); err != nil {
 		return err
 	}
-	for _, f := range folders {
-		if err := f.CreateSeed(seed.Start, seed.Next); err != nil {
-			return err
-		}
-	}
-	return nil
+	return inEach(folders, func(f logdir.Folder) error { return f.CreateSeed(seed.Start, seed.Next) })
 }
 
-func removeSeeds(folders []logdir.Folder) error {
+// inEach makes a change in each of a partition's folders, and stops at the first that fails.
+func inEach(folders []logdir.Folder, change func(logdir.Folder) error) error {
 	for _, f := range folders {
-		if err := f.RemoveSeed(); err != nil {
+		if err := change(f); err != nil {
 			return err
 		}
 	}

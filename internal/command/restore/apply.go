@@ -69,15 +69,20 @@ func (p *Plan) createSeeds(ctx context.Context, lock *restoreLock) error {
 	brokers := orderAcrossRacks(p.env.Cluster.Brokers)
 	lock.command = seed.Command{Version: seed.TieredVersion, Serial: lock.command.Serial, Source: p.TopicID}
 	for i, partition := range p.Partitions {
-		s := seed.Seed{Start: partition.Start, End: partition.End, Next: partition.Next}
-		if p.State == Begun {
-			// The first attempt may wake, and create the topic on these seeds, so they must have its offsets.
-			s = p.command.Seeds[i]
-		}
+		s := p.seedOf(partition)
 		s.Broker = brokers[i%len(brokers)]
 		lock.command.Seeds = append(lock.command.Seeds, s)
 	}
 	return lock.send(ctx, seed.Create)
+}
+
+// seedOf returns the seed of a partition. In the first attempt, it has no broker yet.
+func (p *Plan) seedOf(partition Partition) seed.Seed {
+	if p.State == Begun {
+		// The first attempt may wake, and create the topic on these seeds, so they must have its offsets.
+		return p.command.Seeds[partition.Index]
+	}
+	return seed.Seed{Broker: noBroker, Start: partition.Start, End: partition.End, Next: partition.Next}
 }
 
 // confirmTarget makes sure that the topic is the one that was seeded, names it in the restore lock, and

@@ -46,10 +46,7 @@ func (p Partition) logBytes() (bytes int64) {
 func (p *Plan) ordinarySeeds() []seed.Seed {
 	seeds := make([]seed.Seed, len(p.Partitions))
 	for i, partition := range p.Partitions {
-		seeds[i] = seed.Seed{Broker: noBroker, Start: partition.Start, End: partition.End, Next: partition.Next}
-		if p.State == Begun {
-			seeds[i] = p.command.Seeds[i]
-		}
+		seeds[i] = p.seedOf(partition)
 		seeds[i].Records = partition.records(seeds[i])
 	}
 	spreadBySize(seeds, orderAcrossRacks(p.env.Cluster.Brokers))
