@@ -26,7 +26,8 @@ linters:
             - github.com/tierd/tierd/internal/retry
             - github.com/tierd/tierd/segment
             - github.com/tierd/tierd/internal/kafka/batch
-          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only the helpers, segment and batch" }]
+            - github.com/tierd/tierd/internal/kafka/clusterstate
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only the helpers, segment, batch and clusterstate" }]
         rsm:
           list-mode: lax
           files: ["**/rsm/*.go", "!$test"]
@@ -90,6 +91,7 @@ linters:
             - github.com/tierd/tierd/segment
             - github.com/tierd/tierd/chunkcache
             - github.com/tierd/tierd/internal/kafka/batch
+            - github.com/tierd/tierd/internal/kafka/clusterstate
             - github.com/tierd/tierd/rsm$
             - github.com/tierd/tierd/internal/bucket
           deny: [{ pkg: github.com/tierd/tierd, desc: "it reads the bucket with no broker and no metadata" }]
@@ -105,8 +107,9 @@ linters:
             - github.com/tierd/tierd/internal/kafka
             - github.com/tierd/tierd/rsm$
             - github.com/tierd/tierd/rlmm
+            - github.com/tierd/tierd/internal/bucket/journal
             - github.com/tierd/tierd/internal/tiering
-          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only what rlm does, and tiering" }]
+          deny: [{ pkg: github.com/tierd/tierd, desc: "it imports only what rlm does, journal and tiering" }]
         seed:
           list-mode: lax
           files: ["**/internal/seed/*.go", "!$test"]

@@ -177,6 +177,13 @@ func (c *Client) ledShards() (led []*shard) {
 	return led
 }
 
+// LeadsFirstShard reports whether this broker led partition 0 of the topic a few seconds ago. Mostly, one broker of a cluster does.
+func (c *Client) LeadsFirstShard() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.topicErr == nil && c.leaders[0] == c.opts.BrokerID
+}
+
 // readableShards returns our shards, and then the predecessor's that are in use. Our topic need not exist.
 func (c *Client) readableShards() ([]*shard, error) {
 	c.mu.Lock()

@@ -11,9 +11,14 @@ import (
 
 const (
 	deletedTopicsInterval = 10 * time.Second
-	// deletionDelay is how long a topic must stay unknown to every broker before it counts as deleted.
-	deletionDelay = time.Minute
+	// DeletionDelay is how long a topic must stay unknown to every broker before it counts as deleted.
+	DeletionDelay = time.Minute
 )
+
+// Gone returns those topics that every live broker says it does not know.
+func (c *Client) Gone(ctx context.Context, topics []segment.UUID) ([]segment.UUID, error) {
+	return c.log.Gone(ctx, topics)
+}
 
 // A deletedTopicFinder records the deletion of topics whose leaders have not: they were down, or
 // crashed half-way. A Manager runs one, for the shards that its broker leads.
@@ -44,7 +49,7 @@ func (d *deletedTopicFinder) check(ctx context.Context) error {
 	asked := time.Now()
 	gone, err := d.client.log.Gone(ctx, slices.Collect(maps.Keys(drafts)))
 	if err != nil {
-		if time.Since(d.lastAnswer) < deletionDelay {
+		if time.Since(d.lastAnswer) < DeletionDelay {
 			return nil // A broker that only restarts is not worth a report.
 		}
 		return err
@@ -59,7 +64,7 @@ func (d *deletedTopicFinder) check(ctx context.Context) error {
 	}
 
 	for topic, since := range d.goneSince {
-		if asked.Sub(since) < deletionDelay {
+		if asked.Sub(since) < DeletionDelay {
 			continue
 		}
 		for s, events := range drafts[topic] {

@@ -73,6 +73,8 @@ type Bucket struct {
 	// chunkSlots counts the chunks that are being compressed or encrypted.
 	chunkSlots *semaphore.Weighted
 	limiter    *rate.Limiter
+	// backupBuffers are apart from the others, so that a backup never makes a segment wait.
+	backupBuffers *buffers
 }
 
 // New returns a Bucket on store. It makes no request.
@@ -103,5 +105,7 @@ func New(store Store, o Options) (*Bucket, error) {
 		indexBudget: semaphore.NewWeighted(indexMemory),
 		chunkSlots:  semaphore.NewWeighted(max(1, transformMemory/(2*chunk))), // A chunk is in memory as read, and as stored.
 		limiter:     newLimiter(o.UploadRate),
+
+		backupBuffers: newBuffers(framedBufferSize, framedBuffers),
 	}, nil
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/tierd/tierd/internal/retry"
 )
 
 // paceStep is the most that one read takes from the limiter.
@@ -18,6 +20,9 @@ const paceStep = 32 << 10
 // burstsPerSecond makes a burst 50 ms long: enough to make up for a late goroutine,
 // and too little to show as a spike on the network.
 const burstsPerSecond = 20
+
+// yieldPause is how often a backup's upload looks for a part of the rate that segments have left.
+const yieldPause = 5 * time.Millisecond
 
 // newLimiter returns nil if there is no limit.
 func newLimiter(bytesPerSecond int64) *rate.Limiter {
@@ -30,13 +35,27 @@ func newLimiter(bytesPerSecond int64) *rate.Limiter {
 // send makes one request with data as its body. net/http may still read a body after the request
 // has failed, so send cuts the body off from data before it returns. The caller may then reuse data.
 func (b *Bucket) send(ctx context.Context, data []byte, request func(Body) error) error {
-	r := &pacedReader{ctx: ctx, limiter: b.limiter, data: bytes.NewReader(data)}
+	r := &pacedReader{ctx: ctx, limiter: b.limiter}
+	return r.send(data, request)
+}
+
+func (r *pacedReader) send(data []byte, request func(Body) error) error {
+	r.data = bytes.NewReader(data)
 	defer r.detach()
 	return request(Body{ReadSeeker: r, Content: data})
 }
 
 func (b *Bucket) put(ctx context.Context, key string, data []byte) error {
-	if err := b.send(ctx, data, func(body Body) error { return b.store.Put(ctx, key, body) }); err != nil {
+	return b.putThrough(ctx, &pacedReader{ctx: ctx, limiter: b.limiter}, key, data)
+}
+
+// putYielding is put for a backup, which takes only the part of the rate that segments leave.
+func (b *Bucket) putYielding(ctx context.Context, key string, data []byte) error {
+	return b.putThrough(ctx, &pacedReader{ctx: ctx, limiter: b.limiter, yields: true}, key, data)
+}
+
+func (b *Bucket) putThrough(ctx context.Context, r *pacedReader, key string, data []byte) error {
+	if err := r.send(data, func(body Body) error { return b.store.Put(ctx, key, body) }); err != nil {
 		return fmt.Errorf("write %s: %w", b.shown(key), err)
 	}
 	return nil
@@ -47,6 +66,8 @@ type pacedReader struct {
 	ctx context.Context
 	// limiter is nil if there is no limit.
 	limiter *rate.Limiter
+	// yields says that it reserves nothing ahead, so that the readers which do go first.
+	yields bool
 
 	mu sync.Mutex
 	// data is nil after detach.
@@ -61,14 +82,24 @@ func (r *pacedReader) Read(p []byte) (int, error) {
 	if n == 0 {
 		return 0, err
 	}
-	// WaitN would not do: it fails early, with an error of its own, when a deadline is near.
-	reservation := r.limiter.ReserveN(time.Now(), n)
-	select {
-	case <-time.After(reservation.Delay()):
-		return n, err
-	case <-r.ctx.Done():
+	if !r.wait(n) {
 		return 0, context.Cause(r.ctx)
 	}
+	return n, err
+}
+
+// wait returns when n bytes may leave, or reports false if the context ends first.
+func (r *pacedReader) wait(n int) bool {
+	if !r.yields {
+		// WaitN would not do: it fails early, with an error of its own, when a deadline is near.
+		return retry.Sleep(r.ctx, r.limiter.ReserveN(time.Now(), n).Delay())
+	}
+	for !r.limiter.AllowN(time.Now(), n) {
+		if !retry.Sleep(r.ctx, yieldPause) {
+			return false
+		}
+	}
+	return true
 }
 
 func (r *pacedReader) read(p []byte) (int, error) {

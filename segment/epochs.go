@@ -53,8 +53,8 @@ func withRecords(epochs []Epoch) (kept []Epoch) {
 	return kept
 }
 
-// epochRanges yields each epoch that has records in m, with their offsets.
-func (m *Metadata) epochRanges() iter.Seq2[int32, Range] {
+// EpochRanges yields each epoch that has records in m, with their offsets.
+func (m *Metadata) EpochRanges() iter.Seq2[int32, Range] {
 	return func(yield func(int32, Range) bool) {
 		for i, e := range m.Epochs {
 			offsets := Range{max(e.Start, m.StartOffset), m.EndOffset}

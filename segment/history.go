@@ -153,7 +153,7 @@ func (h *History) Tip() Tip {
 		}
 	}
 	for i := range h.Segments {
-		for epoch, offsets := range h.Segments[i].epochRanges() {
+		for epoch, offsets := range h.Segments[i].EpochRanges() {
 			if epoch > newest.Epoch {
 				newest = Epoch{epoch, offsets.First}
 			}

@@ -49,7 +49,7 @@ func (h *History) epochEvidence() (starts map[int32]EpochStart, stored map[int32
 	}
 	for i := range h.Segments {
 		previous := int32(-1)
-		for epoch, offsets := range h.Segments[i].epochRanges() {
+		for epoch, offsets := range h.Segments[i].EpochRanges() {
 			if previous >= 0 {
 				starts[epoch] = EpochStart{Epoch: epoch, Start: offsets.First, Previous: previous}
 			}
@@ -85,7 +85,7 @@ func guessPrevious(stored map[int32]Range, next Epoch) int32 {
 // or -1. Two logs that agree on the epoch of an offset agree on all before it.
 func lastShared(m *Metadata, epochs []Epoch) int64 {
 	shared := int64(-1)
-	for epoch, offsets := range m.epochRanges() {
+	for epoch, offsets := range m.EpochRanges() {
 		i := sort.Search(len(epochs), func(i int) bool { return epochs[i].Epoch >= epoch })
 		if i == len(epochs) || epochs[i].Epoch != epoch {
 			continue

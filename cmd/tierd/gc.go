@@ -19,8 +19,10 @@ const noLife = "none"
 
 type gcFlags struct {
 	topicIDs, lives, endGrace []string
-	olderThan                 string
+	backup, olderThan         string
 	apply                     bool
+	// namesBackup is true for an empty --backup too, which must not turn the command into another.
+	namesBackup func() bool
 }
 
 func gcCommand() *cobra.Command {
@@ -36,7 +38,10 @@ the only copy. --topic-id removes such objects too, but never one that this
 cluster's metadata has in use. For a topic that another cluster wrote, it also
 needs --life, and that cluster must have been silent for --older-than.
 
-Deleted segments stay for their grace. --end-grace removes a topic's at once.`,
+Deleted segments stay for their grace. --end-grace removes a topic's at once.
+
+--backup does nothing but remove the backup of one life, which must have been
+silent for --older-than.`,
 		Example: `  tierd gc --config server.properties
   tierd gc --end-grace orders --apply --config server.properties
   tierd gc --topic-id KXzouFfuSVe81Oxi-UVyfA --life 3Yq0mBevRXepQRExP4lTBg --apply --config server.properties`,
@@ -47,9 +52,14 @@ Deleted segments stay for their grace. --end-grace removes a topic's at once.`,
 		"the `id` of a life whose cluster is gone for good, or "+noLife+" if a writer with no heartbeat is")
 	cmd.Flags().StringSliceVar(&f.endGrace, "end-grace", nil,
 		"remove the deleted segments of this `topic`, by name or id, though their grace has not ended")
+	cmd.Flags().StringVar(&f.backup, "backup", "", "remove the backup of the life with this `id`, and nothing else")
+	for _, other := range []string{"topic-id", "life", "end-grace"} {
+		cmd.MarkFlagsMutuallyExclusive("backup", other)
+	}
 	cmd.Flags().StringVar(&f.olderThan, "older-than", "24h",
 		"leave unfinished copies, and the topics of other clusters, that were written within this `age`")
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "remove the garbage")
+	f.namesBackup = func() bool { return cmd.Flags().Changed("backup") }
 	return cmd
 }
 
@@ -65,6 +75,9 @@ func (f *gcFlags) run(ctx context.Context, e *env.Env, out *report, _ []string) 
 	collector.Metadata = e.Metadata
 	collector.Cluster = e.Cluster
 	collector.Grace = e.Config.Storage.DeleteGrace
+	if f.namesBackup() {
+		return f.collectBackup(ctx, collector, out)
+	}
 
 	tallies, err := collector.Collect(ctx)
 	printTallies(out, tallies) // After an error, they still show how far it came.
@@ -75,6 +88,28 @@ func (f *gcFlags) run(ctx context.Context, e *env.Env, out *report, _ []string) 
 	isNamedAndKept := func(t gc.Tally) bool { return !t.Garbage && slices.Contains(collector.NamedTopics, t.TopicID) }
 	if f.apply && slices.ContainsFunc(tallies, isNamedAndKept) {
 		return failure{errors.New("objects of a topic that --topic-id names were kept; the column WHY has the reason")}
+	}
+	return nil
+}
+
+func (f *gcFlags) collectBackup(ctx context.Context, collector *gc.Collector, out *report) error {
+	lives, err := parseIDs([]string{f.backup})
+	if err != nil {
+		return fmt.Errorf("--backup: %w; give a life that `tierd ls` prints", err)
+	}
+	tally, err := collector.CollectBackup(ctx, lives[0])
+	if err != nil {
+		return failure{err}
+	}
+	out.object(tally)
+	what := fmt.Sprintf("the backup of the life %s: %s, %s", tally.Life, human.Count(tally.Objects, "object"), human.Bytes(tally.Bytes))
+	switch {
+	case !tally.Garbage:
+		return failure{fmt.Errorf("the backup of the life %s stays: %s", tally.Life, tally.Reason)}
+	case f.apply:
+		out.say("Removed %s.", what)
+	default:
+		out.say("Nothing was removed. --apply removes %s. It may be the only copy of that cluster's untiered topics.", what)
 	}
 	return nil
 }

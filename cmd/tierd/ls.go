@@ -44,7 +44,9 @@ EXPIRED counts the segments before the log start that are still stored. Readers
 no longer see them, and ` + "`tierd restore --include-expired`" + ` brings them back.
 
 In a versioned bucket, OLD VERSIONS counts the deleted objects that the store
-still keeps. PER MONTH includes them.`,
+still keeps. PER MONTH includes them.
+
+With no topic's name, a second table has the backup of each life of a cluster.`,
 		Example: `  tierd ls --config server.properties
   tierd ls orders --partition 0 --config server.properties
   tierd ls orders --if retention.ms=200d --config server.properties`,
@@ -84,13 +86,18 @@ func (f *lsFlags) run(ctx context.Context, e *env.Env, out *report, args []strin
 	switch {
 	case f.partition >= 0:
 		return l.listSegments(ctx, topics, f.partition)
-	case len(topics) == 0:
-		out.say("The bucket holds no topic%s. `tierd doctor` checks the set-up.", e.Bucket.Where())
-		return nil
 	case len(args) > 0:
 		return l.listPartitions(ctx, topics)
 	}
-	return l.listTopics(ctx, topics)
+	if err := l.listTopics(ctx, topics); err != nil {
+		return err
+	}
+	backups, err := inventory.Backups(ctx, e.Bucket)
+	if err == nil && len(topics) == 0 && backups == nil {
+		out.say("The bucket holds no topic%s. `tierd doctor` checks the set-up.", e.Bucket.Where())
+	}
+	l.listBackups(backups, len(topics) > 0)
+	return err
 }
 
 // oldVersions only warns if they cannot be listed, as that takes rights which tiering does not need.
@@ -162,6 +169,26 @@ func (l lister) listSegments(ctx context.Context, topics []catalog.Topic, partit
 	return nil
 }
 
+func (l lister) listBackups(backups []inventory.Backup, followsTable bool) {
+	if backups != nil && followsTable {
+		l.out.say("")
+	}
+	l.out.columns("BACKUP OF LIFE", "CLUSTER", "TOPICS", "OBJECTS", "SIZE", "OLDEST POINT", "NEWEST POINT", "PER MONTH")
+	for _, b := range backups {
+		b.Cost = float64(b.Bytes) / gibibyte * l.price
+		l.out.object(b)
+		l.out.row(b.Life, b.ClusterID, b.Topics, b.Objects, human.Bytes(b.Bytes), human.Time(b.Oldest), human.Time(b.Newest), dollars(b.Cost))
+	}
+}
+
+func dollars(cost float64) string {
+	const cent = 0.01
+	if cost > 0 && cost < cent {
+		return "<$0.01"
+	}
+	return fmt.Sprintf("$%.2f", cost)
+}
+
 func (l lister) columns(third string) {
 	names := []string{"TOPIC", "ID", third, "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "PER MONTH", "EXPIRED"}
 	if len(l.old) > 0 {
@@ -171,7 +198,6 @@ func (l lister) columns(third string) {
 }
 
 func (l lister) print(u inventory.Usage, third any) {
-	const cent = 0.01
 	u.Cost = float64(u.Bytes+u.OldVersionBytes) / gibibyte * l.price
 	name := u.Topic
 	if !u.Deleted.IsZero() {
@@ -181,15 +207,11 @@ func (l lister) print(u inventory.Usage, third any) {
 	if u.First >= 0 {
 		offsets = fmt.Sprintf("%d-%d", u.First, u.Last)
 	}
-	cost := fmt.Sprintf("$%.2f", u.Cost)
-	if u.Cost > 0 && u.Cost < cent {
-		cost = "<$0.01"
-	}
 	expired := "-"
 	if u.ExpiredSegments > 0 {
 		expired = fmt.Sprintf("%d seg, %s", u.ExpiredSegments, human.Bytes(u.ExpiredBytes))
 	}
-	cells := []any{name, u.TopicID, third, u.Segments, human.Bytes(u.Bytes), offsets, human.Time(u.From), human.Time(u.To), cost, expired}
+	cells := []any{name, u.TopicID, third, u.Segments, human.Bytes(u.Bytes), offsets, human.Time(u.From), human.Time(u.To), dollars(u.Cost), expired}
 	if u.OldVersions > 0 {
 		cells = append(cells, fmt.Sprintf("%d obj, %s", u.OldVersions, human.Bytes(u.OldVersionBytes)))
 	} else if len(l.old) > 0 {

@@ -17,6 +17,7 @@ import (
 	"github.com/tierd/tierd/internal/command/restore"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/segment"
 )
 
 type restoreFlags struct {
@@ -26,30 +27,43 @@ type restoreFlags struct {
 	// isGiven reports whether a flag was on the command line.
 	isGiven                     func(flag string) bool
 	apply, cancel, allowPartial bool
+
+	all, allRecords  bool
+	include, exclude []string
 }
 
 func restoreCommand() *cobra.Command {
 	var f restoreFlags
 	cmd := withEnv(&cobra.Command{
-		Use:   "restore TOPIC",
-		Short: "Bring a topic back from the bucket, at its offsets",
+		Use:   "restore {TOPIC | --all}",
+		Short: "Bring a topic or a whole cluster back from the bucket, at the same offsets",
 		Long: `Create a topic from the segments that a lost or deleted one left in the bucket,
 in this cluster or a new one. They are copied inside the store, and the source
 stays as it is. The brokers' daemons do their part, so it runs from any machine.
 With --set remote.storage.enable=false, they download the records to their
 brokers' disks instead, and the new topic needs neither the bucket nor tierd.
 
+With a backup, a topic gets its tail too, and need not have been tiered. --all
+restores every topic of a restore point, with the groups' offsets, ACLs and quotas.
+
 It prints its plan, and acts only with --apply. If it is cut off, run it again.`,
 		Example: `  tierd restore orders --config server.properties
-  tierd restore orders --to orders-march --until 2026-04-01 --apply --config server.properties`,
-		Args:              cobra.ExactArgs(1),
+  tierd restore orders --to orders-march --until 2026-04-01 --apply --config server.properties
+  tierd restore --all --exclude 'scratch-*' --apply --config server.properties`,
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeTopic,
 	}, f.run)
 	flags := cmd.Flags()
 	flags.StringVar(&f.request.To, "to", "", "the new topic's `name`; the default is the old one")
 	flags.StringVar(&f.request.TopicID, "topic-id", "", topicIDHelp)
 	flags.StringVar(&f.until, "until", "",
-		"stop before the first batch with a record after this `time`; UTC unless it has a zone")
+		"stop before the first batch with a record after this `time`, or with --all at the last restore point up to it; UTC unless it has a zone")
+	flags.BoolVar(&f.all, "all", false, "restore a whole cluster from its backup")
+	flags.StringVar(&f.request.Life, "life", "", "the `id` of the life whose backup to use, if the bucket has several")
+	flags.StringSliceVar(&f.include, "include", nil, "with --all, restore only the topics that match this `pattern`, in which * stands for any text")
+	flags.StringSliceVar(&f.exclude, "exclude", nil, "with --all, leave out the topics that match this `pattern`")
+	flags.BoolVar(&f.allRecords, "all-records", false,
+		"with --all, take each partition as far as the bucket has it, though transactions may be torn and groups may skip records")
 	flags.BoolVar(&f.request.IncludeExpired, "include-expired", false,
 		"also restore the records before the log start that are still stored")
 	flags.BoolVar(&f.allowPartial, "allow-partial", false,
@@ -67,12 +81,18 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 }
 
 func (f *restoreFlags) run(ctx context.Context, e *env.Env, out *report, args []string) error {
-	request, err := f.requestFor(args[0])
+	if err := f.checkScope(args); err != nil {
+		return err
+	}
+	request, err := f.requestFor(args)
 	if err != nil {
 		return err
 	}
 	if err := e.Connect(ctx); err != nil {
 		return err
+	}
+	if f.all {
+		return f.restoreAll(ctx, e, out, request)
 	}
 	if f.cancel {
 		return f.cancelRestore(ctx, e, out, cmp.Or(request.To, request.Topic))
@@ -90,10 +110,8 @@ func (f *restoreFlags) run(ctx context.Context, e *env.Env, out *report, args []
 		return failure{errors.New("the plan restores no record, as all that are stored lie before the log start; " +
 			"add --include-expired to bring them back")}
 	case plan.FallsShort() && !f.allowPartial:
-		return failure{errors.New("the source may have records up to that time that are not in the bucket yet. " +
-			"Run this again once `tierd status` shows them uploaded; " +
-			"an open segment closes at the first write after segment.ms, or in plugin mode also after local.retention.ms with no write, " +
-			"and you can lower either. --allow-partial restores without them")}
+		return failure{fmt.Errorf("the source may have records up to that time that are not in the bucket yet. "+
+			"Run this again %s. --allow-partial restores without them", whenUploaded(plan))}
 	case !f.apply:
 		out.say("Nothing was changed. --apply carries this out.")
 		return nil
@@ -106,9 +124,20 @@ func (f *restoreFlags) run(ctx context.Context, e *env.Env, out *report, args []
 	return nil
 }
 
-func (f *restoreFlags) requestFor(topic string) (request restore.Request, err error) {
+func whenUploaded(plan *restore.Plan) string {
+	if plan.Life != (segment.UUID{}) {
+		return "once `tierd status` shows a later restore point"
+	}
+	return "once `tierd status` shows them uploaded; " +
+		"an open segment closes at the first write after segment.ms, or in plugin mode also after local.retention.ms with no write, " +
+		"and you can lower either"
+}
+
+func (f *restoreFlags) requestFor(args []string) (request restore.Request, err error) {
 	request = f.request
-	request.Topic = topic
+	if len(args) > 0 {
+		request.Topic = args[0]
+	}
 	if f.isGiven("skip-offsets") {
 		request.Skip = &f.skip
 	}
@@ -153,12 +182,7 @@ func printRestorePlan(out *report, plan *restore.Plan) {
 		out.row(p.Index, p.Segments, human.Bytes(p.Bytes), offsets, human.Time(p.From), human.Time(p.To), len(p.Gaps), p.Next)
 	}
 	for _, p := range plan.Partitions {
-		for _, damage := range p.Damaged {
-			out.say("Partition %d: left out: %s", p.Index, damage)
-		}
-		for _, gap := range p.Gaps {
-			out.say("Partition %d: the bucket lacks offsets %d-%d, and readers will skip them.", p.Index, gap.First, gap.Last)
-		}
+		printLosses(out, fmt.Sprint("Partition ", p.Index), p)
 		if tail := p.NotUploaded; tail != nil {
 			out.say("Partition %d: offsets %d-%d are only on the source's brokers.", p.Index, tail.First, tail.Last)
 		}
@@ -181,7 +205,20 @@ func printRestorePlan(out *report, plan *restore.Plan) {
 	for _, remark := range plan.Remarks {
 		out.say("%s", remark)
 	}
-	out.say("Not restored: the tail that was never uploaded, group offsets, and ACLs.")
+	if plan.Life == (segment.UUID{}) {
+		out.say("Not restored: the tail that was never uploaded, group offsets, and ACLs.")
+	} else {
+		out.say("The backup of the life %s adds what was not tiered. Not restored: its last seconds, group offsets, and ACLs.", plan.Life)
+	}
+}
+
+func printLosses(out *report, name string, p restore.Partition) {
+	for _, damage := range p.Damaged {
+		out.say("%s: left out: %s", name, damage)
+	}
+	for _, gap := range p.Gaps {
+		out.say("%s: the bucket lacks offsets %d-%d, and readers will skip them.", name, gap.First, gap.Last)
+	}
 }
 
 // showProgress names each step on standard error as it begins, and draws a bar for it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/kafka/admin"
@@ -38,7 +39,7 @@ since when and why, and how long the disk will last.
 
 It looks at the broker's files, the metadata and the store, and not at the
 daemon, so run it on the broker's machine. The exit status is 1 if a partition
-is stuck, or the store fails or is not this cluster's.`,
+is stuck, the store fails or is not this cluster's, or the backup is behind.`,
 		Example: "  tierd status --config /etc/kafka/server.properties --watch",
 		Args:    cobra.NoArgs,
 	}, f.run)
@@ -59,7 +60,8 @@ func (f *statusFlags) run(ctx context.Context, e *env.Env, out *report, _ []stri
 	}
 	printStatus(out, r)
 	isStuck := func(p status.Partition) bool { return p.State == status.Stuck }
-	if r.StoreError != "" || slices.ContainsFunc(r.Partitions, isStuck) {
+	isBehind := r.BackupError != "" || (r.Backup != nil && r.Backup.IsBehind(e.Config.Storage.Backup.Interval))
+	if r.StoreError != "" || isBehind || slices.ContainsFunc(r.Partitions, isStuck) {
 		return errFound
 	}
 	return nil
@@ -111,7 +113,46 @@ func readStatus(ctx context.Context, e *env.Env) (status.Report, error) {
 	if conditions.StoreError == nil && !conditions.KafkasManager {
 		e.Broker().FindRefusals(ctx, e.Metadata, snapshot)
 	}
-	return status.NewReport(snapshot, conditions), nil
+	r := status.NewReport(snapshot, conditions)
+	if e.Config.Storage.Backup.Enabled && conditions.StoreError == nil {
+		addBackup(ctx, e, &r)
+	}
+	return r, nil
+}
+
+func addBackup(ctx context.Context, e *env.Env, r *status.Report) {
+	if e.Config.KafkasManager() {
+		r.BackupError = "it needs tierd's metadata manager"
+		return
+	}
+	life := e.Metadata.Life()
+	newest, err := journal.ReadNewest(ctx, e.Bucket.Backup(life))
+	if err != nil {
+		r.BackupError = err.Error()
+		return
+	}
+	r.Backup = new(journal.HealthOf(life, newest))
+}
+
+func printBackupStatus(out *report, health journal.Health) {
+	const mostShown = 10
+	if health.Complete.IsZero() {
+		out.say("The backup has no complete restore point yet.")
+	} else {
+		out.say("The backup's newest restore point is %s old, of %s.", human.Age(health.Complete), human.Time(health.Complete))
+	}
+	for _, lack := range health.Lacking[:min(len(health.Lacking), mostShown)] {
+		out.say("%s-%d holds up the next: the bucket lacks its offsets %d-%d.", lack.Topic, lack.Index, lack.First, lack.Last)
+	}
+	if len(health.Lacking) > mostShown {
+		out.say("So do at least %d more.", len(health.Lacking)-mostShown)
+	}
+	if health.Lacking != nil {
+		out.say("Unless they are still being uploaded, check that their leaders have backup.enable=true, and read their daemons' logs.")
+	}
+	for _, warning := range health.Warnings {
+		out.say("In the backup, %s.", warning)
+	}
 }
 
 func printStatus(out *report, r status.Report) {
@@ -133,6 +174,12 @@ func printStatus(out *report, r status.Report) {
 	}
 	for _, unexplained := range r.Unexplained {
 		out.say("%s", unexplained)
+	}
+	if r.Backup != nil {
+		printBackupStatus(out, *r.Backup)
+	}
+	if r.BackupError != "" {
+		out.say("The backup fails: %s", r.BackupError)
 	}
 	for _, disk := range r.Disks {
 		if disk.FullIn != nil {

@@ -35,6 +35,9 @@ func verifyCommand() *cobra.Command {
 missing between segments. If a broker answers, check that the bucket holds all
 that the metadata says it does. --deep also downloads and checks every byte.
 
+For each backup, plan the restore of its newest complete restore point, and name
+every offset that it would lack. --deep reads all that the restore would.
+
 The exit status is 1 if anything is damaged or missing.`,
 		Example:           "  tierd verify --config server.properties\n  tierd verify orders --deep --config server.properties",
 		Args:              cobra.MaximumNArgs(1),
@@ -73,11 +76,21 @@ func (f *verifyFlags) run(ctx context.Context, e *env.Env, out *report, args []s
 	if err != nil {
 		return err
 	}
-	if selectErr != nil && totals.Problems == 0 {
+	backups, err := f.verifyBackups(ctx, e, topics, verify.BackupVerifier{
+		IsWanted: isWanted, Whole: len(args) == 0 && f.topicID == "", Report: verifier.Report,
+	})
+	if err != nil {
+		return err
+	}
+	if selectErr != nil && totals.Problems == 0 && backups == nil {
 		return selectErr
 	}
-	if len(topics) == 0 && len(args) == 0 {
+	if len(topics) == 0 && len(args) == 0 && backups == nil {
 		out.say("The bucket holds no topic%s.", e.Bucket.Where())
+	}
+	for _, backup := range backups {
+		printCheckedBackup(out, backup)
+		totals.Problems += backup.Problems
 	}
 	out.object(totals)
 	out.say("Checked %s, %s: %s.", human.Count(totals.Segments, "segment"), human.Bytes(totals.Bytes), human.Count(totals.Problems, "problem"))
@@ -85,6 +98,37 @@ func (f *verifyFlags) run(ctx context.Context, e *env.Env, out *report, args []s
 		return errFound
 	}
 	return nil
+}
+
+func (f *verifyFlags) verifyBackups(
+	ctx context.Context, e *env.Env, topics []catalog.Topic, verifier verify.BackupVerifier,
+) (_ []verify.CheckedBackup, err error) {
+	verifier.Bucket = e.Bucket
+	verifier.Deep = f.deep
+	if e.Config.Storage.Backup.Enabled && e.Metadata != nil {
+		verifier.Expected = e.Metadata.Life()
+	}
+	verifier.Reader, err = e.Reader("")
+	if err != nil {
+		return nil, err
+	}
+	return verifier.Verify(ctx, topics)
+}
+
+func printCheckedBackup(out *report, b verify.CheckedBackup) {
+	out.object(b)
+	if b.Point.IsZero() {
+		return
+	}
+	verdict := "It is whole."
+	if b.Problems > 0 {
+		verdict = fmt.Sprintf("The backup has %s.", human.Count(b.Problems, "problem"))
+	}
+	out.say("The restore point of %s, in the life %s, takes %s of %s from the backup. %s",
+		human.Time(b.Point), b.Life, human.Bytes(b.Bytes), human.Count(b.Partitions, "partition"), verdict)
+	for _, warning := range b.Warnings {
+		out.say("At that point, %s.", warning)
+	}
 }
 
 // showProgress makes the verifier draw a bar, if standard error is a terminal: of bytes in a deep check, and else of partitions.
@@ -140,6 +184,10 @@ func printProblem(out *report, p verify.Problem) {
 		offsets = fmt.Sprintf(" from offset %d", p.First)
 	}
 	out.object(p)
-	out.say("%-8s %s-%d%s: %s", strings.ToUpper(p.Kind), p.Topic, p.Index, offsets, p.Detail)
+	if p.Topic == "" {
+		out.say("%-8s %s", strings.ToUpper(p.Kind), p.Detail)
+	} else {
+		out.say("%-8s %s-%d%s: %s", strings.ToUpper(p.Kind), p.Topic, p.Index, offsets, p.Detail)
+	}
 	_ = out.flush() // An error stays for the end.
 }

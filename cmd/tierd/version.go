@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 )
@@ -40,10 +41,11 @@ func (f *versionFlags) run(cmd *cobra.Command, _ []string) error {
 				"index":          rsm.IndexVersion,
 				"changes":        rsm.ChangesVersion,
 				"metadata":       rlmm.RecordVersion,
+				"backup":         journal.Version,
 			},
 		})
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, partition descriptor %d, metadata %d, index %d, change list %d\n",
-		version, rsm.ManifestVersion, rsm.ExtrasVersion, rsm.DescriptorVersion, rlmm.RecordVersion, rsm.IndexVersion, rsm.ChangesVersion)
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "tierd %s\nformats: manifest %d, manifest extras %d, partition descriptor %d, metadata %d, index %d, change list %d, backup %d\n",
+		version, rsm.ManifestVersion, rsm.ExtrasVersion, rsm.DescriptorVersion, rlmm.RecordVersion, rsm.IndexVersion, rsm.ChangesVersion, journal.Version)
 	return err
 }

@@ -44,6 +44,7 @@ type Storage struct {
 	DeleteGrace time.Duration
 	// UnexplainedGrace is negative if there is none.
 	UnexplainedGrace time.Duration
+	Backup           Backup
 	// MetricsListen is empty if the metrics are off.
 	MetricsListen string
 }
@@ -69,7 +70,8 @@ func (k *keys) storage() (s Storage) {
 		IndexMemory: k.limit("fetch.indexes.cache.size", defaultIndexMemory, 0),
 	}
 	s.ReadTimeout = milliseconds(k.number("fetch.chunk.cache.get.timeout.ms", defaultReadTimeoutMs, 1, unbounded))
-	s.DeleteGrace = milliseconds(k.number("delete.grace.ms", 0, 0, unbounded))
+	s.Backup = k.backup()
+	s.DeleteGrace = milliseconds(k.number("delete.grace.ms", s.Backup.defaultGraceMs(), 0, unbounded))
 	s.UnexplainedGrace = milliseconds(k.number("delete.unexplained.grace.ms", rlmm.DefaultUnexplainedGrace.Milliseconds(), 0, unbounded))
 	if s.UnexplainedGrace == 0 {
 		s.UnexplainedGrace = -1 // Package rlmm would take 0 for its default.

@@ -14,7 +14,9 @@ import (
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/bucket/fetch"
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/config"
+	"github.com/tierd/tierd/internal/daemon/backup"
 	"github.com/tierd/tierd/internal/daemon/descriptor"
 	"github.com/tierd/tierd/internal/daemon/hints"
 	"github.com/tierd/tierd/internal/daemon/monitor"
@@ -59,6 +61,9 @@ func Open(ctx context.Context, dialer env.Dialer, c config.Storage, log *slog.Lo
 	d := &Daemon{log: log, health: health}
 	d.state.Report.Broker = c.BrokerID
 	d.state.CacheLimit = c.Cache.Limit
+	if c.Backup.Enabled { // Until the backup runs, and if it never does, there is no restore point to tell of.
+		d.state.Backup = &journal.Health{}
+	}
 	d.metrics = monitor.New(d.currentState)
 
 	storage, err := env.OpenStorage(ctx, dialer, c, d.metrics.Store)
@@ -88,7 +93,7 @@ func Open(ctx context.Context, dialer env.Dialer, c config.Storage, log *slog.Lo
 }
 
 // RunBackground works until ctx ends. It keeps the broker's status report and its partitions' descriptors
-// up to date, and does the broker's part of any restore. The caller runs the manager.
+// up to date, and does the broker's part of the backup and of any restore. The caller runs the manager.
 func (d *Daemon) RunBackground(ctx context.Context, broker tiering.Broker, manager *rlmm.Manager) {
 	d.mu.Lock()
 	d.manager = manager
@@ -98,9 +103,28 @@ func (d *Daemon) RunBackground(ctx context.Context, broker tiering.Broker, manag
 	var services sync.WaitGroup
 	defer services.Wait()
 	seeder := seed.Seeder{Broker: broker.ID, Admin: broker.Admin, Metadata: manager.Client, Bucket: d.Storage.Bucket}
+	seeder.DownloadRate = d.Storage.Config.Cache.Rate
 	services.Go(func() { seeder.Run(ctx) })
+	if d.Storage.Config.Backup.Enabled {
+		services.Go(func() { d.runBackup(ctx, broker, manager) })
+	}
 	services.Go(func() { d.writeDescriptors(ctx, manager) })
 	d.takeSnapshots(ctx, broker, manager)
+}
+
+func (d *Daemon) runBackup(ctx context.Context, broker tiering.Broker, manager *rlmm.Manager) {
+	c := d.Storage.Config
+	publish := func(health journal.Health) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.state.Backup = &health
+	}
+	backup.Run(ctx, backup.Options{
+		Broker: broker, Metadata: manager.Client, Bucket: d.Storage.Bucket,
+		Interval: c.Backup.Interval, SegmentAge: c.Backup.SegmentAge, Grace: c.DeleteGrace,
+		PositionTopics: c.Backup.PositionTopics, SchemaTopics: c.Backup.SchemaTopics,
+		Report: d.health.Report, Publish: publish,
+	})
 }
 
 // Close stops the services that Open started. It is called when no read is under way, and RunBackground has returned.

@@ -11,7 +11,8 @@ import (
 
 // A Connection is what tierd uses of a cluster. It must be closed.
 type Connection struct {
-	Admin admin.Client
+	Admin  admin.Client
+	Backup admin.BackupClient
 	// Topic is tierd's metadata topic, and Predecessor is the topic of Kafka's own manager.
 	Topic, Predecessor rlmm.Log
 	Close              func()

@@ -42,6 +42,7 @@ func (Network) Connect(c config.Metadata) (Connection, error) {
 	}
 	return Connection{
 		Admin:       admin.NewKafka(client),
+		Backup:      admin.NewKafkaBackup(client),
 		Topic:       rlmm.NewTopic(client, c.Topic),
 		Predecessor: rlmm.NewPredecessor(client),
 		Close:       client.Close,

@@ -109,6 +109,10 @@ func (e *Env) Load(ctx context.Context) error {
 	return e.Metadata.Load(ctx)
 }
 
+// Fork returns an Env on the same connections with a Cluster of its own, so that
+// another goroutine can call its Reach and Load. Call it after [Env.Connect], and close only e.
+func (e *Env) Fork() *Env { return new(*e) }
+
 // Broker returns the broker whose settings these are. Call it after [Env.Reach].
 func (e *Env) Broker() tiering.Broker {
 	return tiering.Broker{ID: e.Config.Storage.BrokerID, Mode: e.Mode, Admin: e.Admin}

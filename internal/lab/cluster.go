@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
@@ -14,9 +15,11 @@ import (
 
 // ClusterOptions describe a [Cluster]. Only Dir is required.
 type ClusterOptions struct {
-	Dir      string
-	Version  string // It is Kafka's.
-	Brokers  int
+	Dir     string
+	Version string // It is Kafka's.
+	Brokers int
+	// ID is the cluster's. By default it is new.
+	ID       string
 	Settings Settings // They apply to every broker.
 	// Offload is the tierd program, to run it beside each broker in place of the plugin.
 	Offload string
@@ -29,6 +32,7 @@ type ClusterOptions struct {
 // A Cluster is Kafka in KRaft mode. With several brokers the controller runs
 // apart, so that any of them can be killed.
 type Cluster struct {
+	ID         string
 	Brokers    []*Broker
 	controller *Broker
 }
@@ -64,7 +68,7 @@ func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	count, quorum, id := max(o.Brokers, 1), address(FreePort()), rand.Text()[:21]+"A"
+	count, quorum, id := max(o.Brokers, 1), address(FreePort()), cmp.Or(o.ID, rand.Text()[:21]+"A")
 	node := func(number int32, roles, listeners string) *Broker {
 		b := &Broker{ID: number, Dir: filepath.Join(o.Dir, fmt.Sprint("node-", number)), libs: libs, cluster: id}
 		replicas := strconv.Itoa(min(count, 3))
@@ -86,12 +90,15 @@ func NewCluster(ctx context.Context, o ClusterOptions) (*Cluster, error) {
 		}
 		return b
 	}
-	c, voter := &Cluster{}, Settings{"controller.quorum.voters": "1@" + quorum}
+	c, voter := &Cluster{ID: id}, Settings{"controller.quorum.voters": "1@" + quorum}
 	if count > 1 {
 		voter["controller.quorum.voters"] = "100@" + quorum
 		c.controller = node(100, "controller", "CONTROLLER://"+quorum)
-		// The controller checks topic settings, so it too must know that tiering is on.
-		c.controller.Settings = c.controller.Settings.With(voter, Settings{"remote.log.storage.system.enable": o.Settings["remote.log.storage.system.enable"]})
+		// The controller checks topic settings, and keeps the ACLs, so it too must know of tiering and the authorizer.
+		c.controller.Settings = c.controller.Settings.With(voter)
+		for _, key := range []string{"remote.log.storage.system.enable", "authorizer.class.name", "super.users"} {
+			c.controller.Settings[key] = o.Settings[key]
+		}
 	}
 	for i := range int32(count) {
 		addr := address(FreePort())
@@ -128,6 +135,11 @@ func (c *Cluster) Start(ctx context.Context) error {
 
 // Kill ends every node at once.
 func (c *Cluster) Kill() {
+	for _, b := range c.nodes() {
+		if b.Process != nil {
+			b.Signal(syscall.SIGKILL)
+		}
+	}
 	for _, b := range c.nodes() {
 		if b.Process != nil {
 			b.Kill()

@@ -14,6 +14,12 @@
   </dependencies>
   <profiles>
     <profile>
+      <id>streams</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>${kafka}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>tests</id>
       <dependencies>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>${kafka}</version><classifier>test</classifier></dependency>

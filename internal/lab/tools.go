@@ -97,6 +97,11 @@ func KafkaTestLibs(ctx context.Context) (string, error) {
 	return maven(ctx, "kafka-tests-"+KafkaVersion, KafkaVersion, "-Ptests")
 }
 
+// KafkaStreamsLibs returns a folder with those of KafkaLibs, and Kafka Streams.
+func KafkaStreamsLibs(ctx context.Context) (string, error) {
+	return maven(ctx, "kafka-streams-"+KafkaVersion, KafkaVersion, "-Pstreams")
+}
+
 // PythonClients returns a Python that has kafka-python and aiokafka, with all codecs.
 func PythonClients(ctx context.Context) (string, error) {
 	dir, err := cached("python-clients", func(dir string) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tierd/tierd/chunkcache"
 	"github.com/tierd/tierd/internal/bucket/fetch"
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/bucket/records"
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/internal/kafka/logdir"
@@ -21,9 +22,9 @@ const (
 	indexMemory = 8 << 20
 )
 
-// copySpans writes one segment for each span.
-func (d *download) copySpans(ctx context.Context, spans []segment.Span, cutOff []segment.AbortedTransaction, w *logdir.Writer) error {
-	cache, err := chunkcache.Open(chunkcache.Options{Limit: cacheSize})
+// copy writes one segment for each span, and then the tail.
+func (d *download) copy(ctx context.Context, seed Seed, spans []segment.Span, tail []journal.Span, w *logdir.Writer) error {
+	cache, err := chunkcache.Open(chunkcache.Options{Limit: cacheSize, Rate: d.rate})
 	if err != nil {
 		return err
 	}
@@ -32,14 +33,19 @@ func (d *download) copySpans(ctx context.Context, spans []segment.Span, cutOff [
 	defer reader.Close()
 	reader.Follow(successors(spans))
 
-	c := &copier{reader: reader, writer: w, cutOff: cutOff, bytes: &d.bytes}
+	c := &copier{reader: reader, writer: w, cutOff: seed.Records.aborted(), bytes: &d.bytes}
 	for i, span := range spans {
 		w.Roll()
 		if err := c.copySpan(ctx, span, spans[i+1:]); err != nil {
 			return err
 		}
 	}
-	return nil
+	if tail == nil {
+		return nil
+	}
+	w.Roll()
+	tailReader := journal.Reader{Backup: d.bucket.Backup(d.command.Backup.Life), Finished: reader, Pace: pacer(d.rate)}
+	return c.copyTail(ctx, tailReader, tail, seed.Tail())
 }
 
 // A copier passes the committed batches of one partition to its new log.
@@ -56,32 +62,42 @@ type copier struct {
 	writeErr error
 }
 
-// copySpan goes on after a failure of the store, unless that lets no batch through for storeTimeout.
 func (c *copier) copySpan(ctx context.Context, span segment.Span, later []segment.Span) error {
+	err := c.persist(ctx, func() error {
+		return records.CommittedBatches(ctx, c.reader, span, c.next, segment.SegmentsOf(later), c.cutOff, c.writeStored)
+	})
+	if fetch.IsDamage(err) {
+		return fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err)
+	}
+	return err
+}
+
+// persist goes on after a failure of the store, unless that lets no batch through for storeTimeout.
+func (c *copier) persist(ctx context.Context, copyRest func() error) error {
 	for {
 		before := c.next
-		err := withStore(ctx, func() error {
-			return records.CommittedBatches(ctx, c.reader, span, c.next, segment.SegmentsOf(later), c.cutOff, c.write)
-		})
-		if fetch.IsDamage(err) {
-			return fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err)
-		}
-		mayGoOn := c.writeErr == nil && c.next > before && ctx.Err() == nil
+		err := withStore(ctx, copyRest)
+		mayGoOn := c.writeErr == nil && c.next > before && ctx.Err() == nil && !fetch.IsDamage(err)
 		if err == nil || !mayGoOn {
 			return err
 		}
 	}
 }
 
-func (c *copier) write(b fetch.Batch) (err error) {
+func (c *copier) writeStored(b fetch.Batch) (err error) {
 	c.buffer, err = b.AppendTo(c.buffer[:0])
 	if err != nil {
 		return err
 	}
+	return c.write(b.Batch, c.buffer)
+}
+
+// write may change data.
+func (c *copier) write(b segment.Batch, data []byte) error {
 	if b.Producer >= 0 {
-		batch.RemoveProducer(c.buffer)
+		batch.RemoveProducer(data)
 	}
-	c.writeErr = c.writer.Append(c.buffer)
+	c.writeErr = c.writer.Append(data)
 	c.next = b.LastOffset + 1
 	c.bytes.Add(b.Size)
 	return retry.Permanent(c.writeErr)

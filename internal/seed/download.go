@@ -2,6 +2,7 @@ package seed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/fetch"
+	"github.com/tierd/tierd/internal/bucket/journal"
+	"github.com/tierd/tierd/internal/bucket/recovery"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/internal/retry"
@@ -24,7 +27,11 @@ func Fits(bytes, free int64) bool { return bytes <= free-free/5 }
 
 // A download writes the records of a restore's partitions to one broker's disks.
 type download struct {
-	bucket  *rsm.Bucket
+	bucket *rsm.Bucket
+	// rate is in bytes per second, or 0 for no limit.
+	rate int64
+	// finder is nil unless the command names a backup.
+	finder  *recovery.Finder
 	broker  int32
 	logDirs []string
 	topic   string
@@ -37,7 +44,7 @@ type download struct {
 func (d *download) run(ctx context.Context) error {
 	var source catalog.Topic
 	err := withStore(ctx, func() (err error) {
-		source, err = catalog.SelectOne(ctx, d.bucket, d.command.SourceTopic, d.command.Source.String())
+		source, err = d.findSource(ctx)
 		return err
 	})
 	if err != nil {
@@ -52,6 +59,19 @@ func (d *download) run(ctx context.Context) error {
 		d.bytes.Store(before + seed.Records.Bytes)
 	}
 	return nil
+}
+
+func (d *download) findSource(ctx context.Context) (catalog.Topic, error) {
+	if d.finder != nil {
+		if err := d.finder.Refresh(ctx); err != nil {
+			return catalog.Topic{}, err
+		}
+	}
+	source, err := catalog.SelectOne(ctx, d.bucket, d.command.SourceTopic, d.command.Source.String())
+	if d.finder != nil && errors.Is(err, catalog.ErrNoTopic) { // Only the backup has it.
+		return catalog.Topic{Name: d.command.SourceTopic, ID: d.command.Source}, nil
+	}
+	return source, err
 }
 
 // withStore tries again after any failure that may pass.
@@ -78,13 +98,20 @@ func (d *download) stage(ctx context.Context, source catalog.Partition, id segme
 	if err != nil {
 		return err
 	}
-	spans, err := d.plannedSpans(ctx, source, seed)
+	bounds := logdir.Bounds{Start: seed.Start, Local: seed.LocalStart(), Next: seed.Next, Shared: seed.Records.Shared}
+	var spans []segment.Span
+	if d.command.IsOrdinary() {
+		bounds.Local = seed.Start
+		spans, err = d.plannedSpans(ctx, source, seed)
+		if err != nil {
+			return err
+		}
+	}
+	tail, err := d.plannedTail(ctx, source, seed)
 	if err != nil {
 		return err
 	}
-	return folders[roomiest].Download(key, seed.Start, seed.Next, func(w *logdir.Writer) error {
-		return d.copySpans(ctx, spans, seed.Records.aborted(), w)
-	})
+	return folders[roomiest].Download(key, bounds, func(w *logdir.Writer) error { return d.copy(ctx, seed, spans, tail, w) })
 }
 
 // roomiestDir returns the position in dirs of the one with the most free space, which must be enough for bytes.
@@ -126,9 +153,30 @@ func (d *download) plannedSpans(ctx context.Context, source catalog.Partition, s
 			spans = append(spans, span)
 		}
 	}
-	if missing != seed.Records.Missing {
-		return nil, fmt.Errorf("the bucket lacks %d of its offsets, and the plan says %d; run the restore again, for a new plan",
-			missing, seed.Records.Missing)
+	return spans, checkMissing(missing, seed.Records.Missing)
+}
+
+// plannedTail is plannedSpans for the seed's tail. It keeps the holes.
+func (d *download) plannedTail(ctx context.Context, source catalog.Partition, seed Seed) (spans []journal.Span, _ error) {
+	if seed.Tail() == nil {
+		return nil, nil
 	}
-	return spans, nil
+	err := withStore(ctx, func() error {
+		found, err := d.finder.Find(ctx, source)
+		if err == nil {
+			spans, err = d.finder.Spans(ctx, found, d.command.Backup.Want(seed))
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return spans, checkMissing(journal.Missing(spans), seed.Tail().Missing)
+}
+
+func checkMissing(missing, planned int64) error {
+	if missing != planned {
+		return fmt.Errorf("the bucket lacks %d of its offsets, and the plan says %d; run the restore again, for a new plan", missing, planned)
+	}
+	return nil
 }

@@ -5,6 +5,9 @@ import (
 	"reflect"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/tierd/tierd/internal/bucket/recovery"
+	"github.com/tierd/tierd/rsm"
 )
 
 // jobs runs a broker's downloads in the background, one at a time, which bounds their memory. It is for one goroutine.
@@ -13,6 +16,21 @@ type jobs struct {
 	ctx     context.Context
 	turn    *semaphore.Weighted
 	byTopic map[string]*job
+	// finder has the journal of the last backup that was asked for, as a cluster's topics all come from the same.
+	finder   *recovery.Finder
+	finderOf Backup
+}
+
+// finderFor returns nil for nil.
+func (all *jobs) finderFor(bucket *rsm.Bucket, b *Backup) *recovery.Finder {
+	if b == nil {
+		return nil
+	}
+	if all.finder == nil || all.finderOf.Life != b.Life || all.finderOf.Point != b.Point {
+		all.finder = recovery.NewFinder(bucket, b.Life, b.Window)
+		all.finderOf = *b
+	}
+	return all.finder
 }
 
 // A job is a download that waits, runs or has ended.
@@ -43,7 +61,8 @@ func (j *job) hasEnded() bool {
 // a job that still works on the same records. One that has ended says nothing of the disks now.
 func (all *jobs) ensure(d *download) *job {
 	if j := all.byTopic[d.topic]; j != nil {
-		hasSameRecords := j.command.Source == d.command.Source && reflect.DeepEqual(j.command.Seeds, d.command.Seeds)
+		hasSameSource := j.command.Source == d.command.Source && j.command.Version == d.command.Version
+		hasSameRecords := hasSameSource && reflect.DeepEqual(j.command.Seeds, d.command.Seeds) && reflect.DeepEqual(j.command.Backup, d.command.Backup)
 		if hasSameRecords && !j.hasEnded() {
 			j.serial = d.command.Serial
 		}
@@ -52,6 +71,7 @@ func (all *jobs) ensure(d *download) *job {
 		}
 		all.stop(d.topic)
 	}
+	d.finder = all.finderFor(d.bucket, d.command.Backup)
 	ctx, cancel := context.WithCancel(all.ctx)
 	j := &job{download: d, cancel: cancel, serial: d.command.Serial, done: make(chan struct{})}
 	all.byTopic[d.topic] = j

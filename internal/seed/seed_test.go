@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/segment"
 )
@@ -41,9 +43,17 @@ func TestOnlyASeedIsRemoved(t *testing.T) {
 
 func TestTheGoldenCommands(t *testing.T) {
 	records := &Records{Bytes: 900, Epoch: 4, EpochStart: 60, Missing: 2, CutOff: []Transaction{{7, 65, 69}}}
+	withTail := &Records{Bytes: 900, Epoch: 4, EpochStart: 69, Shared: true, Tail: &Tail{
+		End: 90, Epoch: 5, Beyond: 4, Kept: []Transaction{{8, 80, 89}}, Missing: 1, CutOff: []Transaction{{7, 65, 79}},
+	}}
+	backup := &Backup{
+		Life: segment.UUID{3}, Point: journal.PointID{Serial: 12, TimeMs: 11}, Window: journal.Window{From: time.Unix(1, 0).UTC(), To: time.Unix(2, 0).UTC()},
+		Tiered: true, Compacted: true, WholeCluster: true, AllRecords: true,
+	}
 	for file, want := range map[string]Command{
-		"testdata/command-v1.json": {1, "S", Remove, segment.UUID{1}, segment.UUID{2}, "", []Seed{{3, 5, 70, 100, nil}}},
-		"testdata/command-v2.json": {2, "S", Confirm, segment.UUID{1}, segment.UUID{2}, "orders", []Seed{{3, 5, 70, 100, records}}},
+		"testdata/command-v3.json": {3, "S", Download, segment.UUID{1}, segment.UUID{2}, "orders", backup, []Seed{{3, 5, 70, 100, withTail}}},
+		"testdata/command-v1.json": {1, "S", Remove, segment.UUID{1}, segment.UUID{2}, "", nil, []Seed{{3, 5, 70, 100, nil}}},
+		"testdata/command-v2.json": {2, "S", Confirm, segment.UUID{1}, segment.UUID{2}, "orders", nil, []Seed{{3, 5, 70, 100, records}}},
 	} {
 		golden, err := os.ReadFile(file)
 		must(t, err)

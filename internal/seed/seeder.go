@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tierd/tierd/internal/kafka/admin"
@@ -26,6 +27,8 @@ type Seeder struct {
 	Admin    admin.Client
 	Metadata *rlmm.Client
 	Bucket   *rsm.Bucket
+	// DownloadRate limits the downloads, in bytes per second. 0 is no limit.
+	DownloadRate int64
 
 	jobs *jobs
 }
@@ -49,15 +52,35 @@ func (s Seeder) poll(ctx context.Context) error {
 		return err
 	}
 	s.jobs.stopAllBut(func(topic string) bool { return locks[topic].Command != nil })
+	if len(locks) == 0 {
+		s.jobs.finder = nil
+	}
+	// The broker is asked after the locks were read, and once for all of them.
+	ask := sync.OnceValues(func() (brokerView, error) { return s.askBroker(ctx) })
 	for topic, lock := range locks {
-		err = errors.Join(err, s.answer(ctx, topic, lock))
+		err = errors.Join(err, s.answer(ctx, topic, lock, ask))
 	}
 	return err
 }
 
+// A brokerView is what the commands are carried out on.
+type brokerView struct {
+	logDirs []string
+	topics  map[string]admin.Topic
+}
+
+func (s Seeder) askBroker(ctx context.Context) (brokerView, error) {
+	settings, err := s.Admin.BrokerSettings(ctx, s.Broker)
+	if err != nil {
+		return brokerView{}, err
+	}
+	cluster, err := s.Admin.Describe(ctx)
+	return brokerView{logDirs: settings.LogDirs(), topics: cluster.Topics}, err
+}
+
 // answer carries a command out and replies, unless this broker has no seed in it or has succeeded already.
 // A command that has failed is tried again, and the reply is written only if it changes.
-func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock) error {
+func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock, ask func() (brokerView, error)) error {
 	command, err := ParseCommand(topic, lock.Command)
 	if err != nil {
 		return err
@@ -70,7 +93,11 @@ func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock)
 		return nil
 	}
 	reply := Reply{Serial: command.Serial}
-	if err := s.carryOut(ctx, topic, command, &reply); err != nil {
+	view, err := ask()
+	if err == nil {
+		err = s.carryOut(ctx, view, topic, command, &reply)
+	}
+	if err != nil {
 		reply.Error = err.Error()
 	}
 	if recorded == reply {
@@ -79,22 +106,14 @@ func (s Seeder) answer(ctx context.Context, topic string, lock rlmm.RestoreLock)
 	return s.Metadata.Reply(ctx, topic, reply.encode())
 }
 
-func (s Seeder) carryOut(ctx context.Context, topic string, command Command, reply *Reply) error {
+func (s Seeder) carryOut(ctx context.Context, view brokerView, topic string, command Command, reply *Reply) error {
 	if err := segment.CheckTopicName(topic); err != nil { // The name becomes part of a path.
 		return err
 	}
-	settings, err := s.Admin.BrokerSettings(ctx, s.Broker)
-	if err != nil {
-		return err
-	}
-	cluster, err := s.Admin.Describe(ctx)
-	if err != nil {
-		return err
-	}
-	existing := cluster.Topics[topic]
-	if command.IsOrdinary() {
-		d := &download{bucket: s.Bucket, broker: s.Broker, logDirs: settings.LogDirs(), topic: topic, command: command}
-		return s.carryOutOrdinary(ctx, d, existing, reply)
+	existing := view.topics[topic]
+	if command.Downloads() {
+		d := &download{bucket: s.Bucket, rate: s.DownloadRate, broker: s.Broker, logDirs: view.logDirs, topic: topic, command: command}
+		return s.carryOutDownload(ctx, d, existing, reply)
 	}
 	if command.Step == Create && existing.Partitions != nil {
 		return fmt.Errorf("the topic %s exists", topic)
@@ -102,10 +121,11 @@ func (s Seeder) carryOut(ctx context.Context, topic string, command Command, rep
 	for index, seed := range command.seedsOf(s.Broker) {
 		id := segment.Partition{Topic: topic, Index: index}
 		// The broker chooses the log directory, so each directory gets the seed.
-		folders := logdir.Folders(settings.LogDirs(), id)
+		folders := logdir.Folders(view.logDirs, id)
 		if err := checkOpened(existing, id, s.Broker, folders); err != nil {
 			return err
 		}
+		var err error
 		if command.Step == Create {
 			err = createSeeds(folders, seed)
 		} else {

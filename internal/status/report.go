@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/tiering"
 	"github.com/tierd/tierd/segment"
 )
@@ -21,6 +22,9 @@ type Report struct {
 	Disks      []Disk      `json:"disks"`
 	// Unexplained covers the whole cluster: the topic of such a partition may have no leader any more.
 	Unexplained []Unexplained `json:"unexplainedDeletes,omitempty"`
+	// Backup is set by the command, if backup is on and the store works. BackupError says why it could not be read.
+	Backup      *journal.Health `json:"backup,omitempty"`
+	BackupError string          `json:"backupError,omitempty"`
 }
 
 // Refusal returns why tierd refuses a partition, for the first that it refuses, or nil.

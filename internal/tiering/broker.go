@@ -20,6 +20,8 @@ type Broker struct {
 	ID    int32
 	Mode  Mode
 	Admin admin.Client
+	// Backup is needed only with backup on.
+	Backup admin.BackupClient
 }
 
 // Retention says which segments of p may go now. It asks this broker, which learns of a change before it

@@ -9,6 +9,7 @@ import (
 	"context"
 
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -29,6 +30,9 @@ type Mode interface {
 	LocalStart() admin.Place
 	// LogStart returns the first offset of p that has not been deleted, given the one that tierd has recorded.
 	LogStart(ctx context.Context, client admin.Client, p segment.Partition, recorded int64) (int64, error)
+	// FirstKept returns the first offset of a partition that readers can get, given its leader's log start and what is recorded of it.
+	// It reports false if that takes metadata which the partition lacks for now.
+	FirstKept(topic admin.Settings, brokerStart int64, recorded rlmm.Summary) (offset int64, isKnown bool)
 	// SetLogStart tells the leader of a partition that is being restored where its whole log starts, if leaders keep that.
 	// The request goes by the topic's name, so check is called just before it, and its error is returned.
 	SetLogStart(ctx context.Context, client admin.Client, p segment.Partition, offset int64, check func() error) error

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -37,6 +38,22 @@ func (offloadMode) LocalStart() admin.Place { return admin.LogStart }
 
 func (offloadMode) LogStart(_ context.Context, _ admin.Client, _ segment.Partition, recorded int64) (int64, error) {
 	return recorded, nil
+}
+
+func (m offloadMode) FirstKept(topic admin.Settings, brokerStart int64, recorded rlmm.Summary) (int64, bool) {
+	if topic.Compacted() { // Its stored records are not served.
+		return brokerStart, true
+	}
+	isKnown := recorded.Served || brokerStart == 0 || (!m.Tiers(topic) && recorded.Segments == 0)
+	return max(firstOffset(brokerStart, recorded), recorded.LogStart), isKnown
+}
+
+// firstOffset returns the first offset that is on the leader's disk, or is stored and not deleted.
+func firstOffset(brokerStart int64, recorded rlmm.Summary) int64 {
+	if recorded.Segments == 0 {
+		return brokerStart
+	}
+	return min(brokerStart, max(recorded.Offsets.First, recorded.LogStart))
 }
 
 // SetLogStart has nothing to tell the leader, whose log begins with its disk.
@@ -79,11 +96,7 @@ func (offloadMode) complete(ctx context.Context, client admin.Client, partitions
 		p.ShareGroup = groups[p.ID]
 		p.ShareGroupsError = err
 		p.LogStart = max(p.Summary.LogStart, 0)
-		p.FirstOffset = p.Start
-		if p.Summary.Segments > 0 {
-			firstStored := max(p.Summary.Offsets.First, p.Summary.LogStart)
-			p.FirstOffset = min(p.Start, firstStored)
-		}
+		p.FirstOffset = firstOffset(p.Start, p.Summary)
 	}
 }
 

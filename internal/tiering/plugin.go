@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -28,6 +29,10 @@ func (pluginMode) LocalStart() admin.Place { return admin.LocalStart }
 func (pluginMode) LogStart(ctx context.Context, client admin.Client, p segment.Partition, _ int64) (int64, error) {
 	start := askLeader(ctx, client, p, admin.LogStart)
 	return start.Offset, start.Err
+}
+
+func (pluginMode) FirstKept(_ admin.Settings, brokerStart int64, _ rlmm.Summary) (int64, bool) {
+	return brokerStart, true
 }
 
 // SetLogStart does not wait for followers: one that a reassignment has added can only begin once the partition is served.

@@ -72,6 +72,7 @@ func (c *checker) checkMetadata(ctx context.Context) {
 	c.checkRestores(bounded)
 	if c.Bucket != nil {
 		c.checkRefusals(bounded)
+		c.checkBackup(bounded)
 	}
 }
 

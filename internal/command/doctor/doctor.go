@@ -70,6 +70,7 @@ func Examine(ctx context.Context, settings config.Server, version string) []Find
 	wg.Go(func() { cluster.checkCluster(ctx) })
 	machine := newChecker(e)
 	machine.checkSettings()
+	machine.checkBackupSettings()
 	machine.mode.checkInstallation(ctx, machine, version)
 	machine.checkCache()
 	wg.Wait()

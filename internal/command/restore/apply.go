@@ -39,14 +39,18 @@ func (p *Plan) Apply(ctx context.Context, progress Progress) error {
 	if err := p.setRetention(ctx, lock); err != nil {
 		return err
 	}
+	if p.beforeLift != nil {
+		if err := p.beforeLift(ctx, lock); err != nil {
+			return err
+		}
+	}
 	return lock.lift(ctx)
 }
 
-// createTiered creates the topic on empty seeds, and then gives it copies of the source's segments.
+// createTiered creates the topic on seeds that are empty or hold the tail, and then gives it copies of the source's segments.
 func (p *Plan) createTiered(ctx context.Context, lock *restoreLock, progress Progress) error {
 	if _, exists := p.env.Cluster.Topics[p.To]; !exists {
-		progress("seeding the partitions", 0, 0)
-		if err := p.createSeeds(ctx, lock); err != nil {
+		if err := p.createSeeds(ctx, lock, progress); err != nil {
 			return err
 		}
 		progress("creating the topic", 0, 0)
@@ -65,7 +69,14 @@ func (p *Plan) createTiered(ctx context.Context, lock *restoreLock, progress Pro
 }
 
 // createSeeds places the restore lock, and has one broker create a seed for each partition.
-func (p *Plan) createSeeds(ctx context.Context, lock *restoreLock) error {
+func (p *Plan) createSeeds(ctx context.Context, lock *restoreLock, progress Progress) error {
+	if p.downloads() {
+		if err := p.download(ctx, lock, progress); err != nil {
+			return err
+		}
+		return lock.send(ctx, seed.Create)
+	}
+	progress("seeding the partitions", 0, 0)
 	brokers := orderAcrossRacks(p.env.Cluster.Brokers)
 	lock.command = seed.Command{Version: seed.TieredVersion, Serial: lock.command.Serial, Source: p.TopicID}
 	for i, partition := range p.Partitions {
@@ -82,7 +93,7 @@ func (p *Plan) seedOf(partition Partition) seed.Seed {
 		// The first attempt may wake, and create the topic on these seeds, so they must have its offsets.
 		return p.command.Seeds[partition.Index]
 	}
-	return seed.Seed{Broker: noBroker, Start: partition.Start, End: partition.End, Next: partition.Next}
+	return seed.Seed{Broker: noBroker, Start: partition.Start, End: partition.segmentsEnd, Next: partition.Next}
 }
 
 // confirmTarget makes sure that the topic is the one that was seeded, names it in the restore lock, and
@@ -200,7 +211,7 @@ func (p *Plan) checkGaps(ctx context.Context, lock *restoreLock) error {
 			return err
 		}
 		planned := segment.History{Gaps: partition.emptyOffsets()}
-		for _, gap := range gapsIn(recorded, segment.Range{First: partition.Start, Last: partition.End - 1}) {
+		for _, gap := range gapsIn(recorded, segment.Range{First: partition.Start, Last: partition.segmentsEnd - 1}) {
 			if !planned.Lost(gap) {
 				return fmt.Errorf("%s lacks offsets %d to %d, as another run has restored it; run this again to see its gaps, and to finish it",
 					to, gap.First, gap.Last)

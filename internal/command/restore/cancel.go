@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
+	"github.com/tierd/tierd/internal/bucket/journal"
+	"github.com/tierd/tierd/internal/bucket/recovery"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/kafka/admin"
@@ -136,6 +138,11 @@ func (lock *restoreLock) planCancel(ctx context.Context) (c cancellation, err er
 	if i := slices.IndexFunc(stored, func(t catalog.Topic) bool { return t.ID == command.Source }); i >= 0 {
 		source = stored[i]
 	}
+	if c.deletesTopic && command.Backup != nil {
+		if err := lock.checkTails(ctx, source); err != nil {
+			return c, err
+		}
+	}
 	indexes := make([]int32, len(command.Seeds))
 	for i := range indexes {
 		indexes[i] = int32(i)
@@ -158,6 +165,34 @@ func (lock *restoreLock) planCancel(ctx context.Context) (c cancellation, err er
 	return c, nil
 }
 
+// checkTails fails if the source's backup has lost a part of a tail that the new topic has.
+func (lock *restoreLock) checkTails(ctx context.Context, source catalog.Topic) error {
+	backup := lock.command.Backup
+	source.Name = lock.command.SourceTopic
+	source.ID = lock.command.Source
+	finder := recovery.NewFinder(lock.env.Bucket, backup.Life, backup.Window)
+	if err := finder.Refresh(ctx); err != nil {
+		return err
+	}
+	for i, s := range lock.command.Seeds {
+		if s.Tail() == nil {
+			continue
+		}
+		found, err := finder.Find(ctx, source.Partition(int32(i)))
+		if err != nil {
+			return err
+		}
+		spans, err := finder.Spans(ctx, found, backup.Want(s))
+		if err != nil {
+			return err
+		}
+		if journal.Missing(spans) > s.Tail().Missing {
+			return fmt.Errorf("the backup no longer has records that %s-%d has; finish the restore, or delete the topic first", lock.topic, i)
+		}
+	}
+	return nil
+}
+
 // isWritten reports whether a client has written to any partition of the topic, also to one that was added later.
 func (lock *restoreLock) isWritten(ctx context.Context, topic admin.Topic) (bool, error) {
 	starts, ends, err := localOffsets(ctx, lock.env, topic, len(topic.Partitions))
@@ -165,11 +200,11 @@ func (lock *restoreLock) isWritten(ctx context.Context, topic admin.Topic) (bool
 		return false, err
 	}
 	for i, end := range ends {
-		var seeded int64
+		var seeded seed.Seed
 		if i < len(lock.command.Seeds) {
-			seeded = lock.command.Seeds[i].Next
+			seeded = lock.command.Seeds[i]
 		}
-		isAsSeeded := starts[i].Offset == seeded && end.Offset == seeded
+		isAsSeeded := starts[i].Offset == seeded.LocalStart() && end.Offset == seeded.Next
 		if end.Offset != 0 && !isAsSeeded {
 			return true, nil
 		}

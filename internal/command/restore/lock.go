@@ -33,6 +33,26 @@ type restoreLock struct {
 
 // lockedCommand returns the command in the restore lock on a topic name, or nil if there is no such lock.
 func lockedCommand(ctx context.Context, e *env.Env, topic string) (*seed.Command, error) {
+	locks, err := readLocks(ctx, e)
+	lock, isLocked := locks[topic]
+	if err != nil || !isLocked {
+		return nil, err
+	}
+	command, err := seed.ParseCommand(topic, lock.Command)
+	return &command, err
+}
+
+// lockedCommands returns the commands in all restore locks, by topic name.
+func lockedCommands(ctx context.Context, e *env.Env) (map[string]seed.Command, error) {
+	locks, err := readLocks(ctx, e)
+	commands := map[string]seed.Command{}
+	for topic, lock := range locks {
+		commands[topic], _ = seed.ParseCommand(topic, lock.Command) // The plan of that topic reports one of another version.
+	}
+	return commands, err
+}
+
+func readLocks(ctx context.Context, e *env.Env) (map[string]rlmm.RestoreLock, error) {
 	if e.Config.KafkasManager() {
 		return nil, errors.New("a restore needs tierd's metadata manager on every broker; see docs/migrating.md")
 	}
@@ -40,15 +60,7 @@ func lockedCommand(ctx context.Context, e *env.Env, topic string) (*seed.Command
 	if errors.Is(err, rlmm.ErrNoTopic) {
 		return nil, fmt.Errorf("the cluster has no %s; start its brokers with tierd first", rlmm.TopicName)
 	}
-	if err != nil {
-		return nil, err
-	}
-	lock, isLocked := locks[topic]
-	if !isLocked {
-		return nil, nil
-	}
-	command, err := seed.ParseCommand(topic, lock.Command)
-	return &command, err
+	return locks, err
 }
 
 func (lock *restoreLock) targetPartition(index int32) segment.Partition {

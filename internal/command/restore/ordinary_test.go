@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -27,8 +28,8 @@ func (d disks) FreeBytes(context.Context, int32) (int64, error) { return d.free,
 
 func TestAnOrdinaryTopicIsSpreadBySizeAndMustFit(t *testing.T) {
 	const unit = fake.BatchSize
-	p := &Plan{env: &env.Env{Cluster: admin.Cluster{Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1}, {NodeID: 2}}}}}
-	for _, batches := range []int64{1, 5, 2, 2} {
+	p := &Plan{State: New, Ordinary: true, env: &env.Env{Cluster: admin.Cluster{Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1}, {NodeID: 2}}}}}
+	for _, batches := range []int64{1, 4, 2, 3} {
 		p.Partitions = append(p.Partitions, newWorld(t, []int64{0, batches - 1, 0, 0}).plan(t, 0, unbounded, unbounded))
 	}
 	for _, c := range []struct {
@@ -36,8 +37,10 @@ func TestAnOrdinaryTopicIsSpreadBySizeAndMustFit(t *testing.T) {
 		free, each int64
 		fits       bool
 	}{{1, 7, 5, true}, {1, 6, 5, false}, {2, 13, 10, true}, {2, 12, 10, false}} {
-		p.Replicas, p.Loads, p.env.Admin = c.replicas, nil, disks{free: c.free * unit}
-		err := p.planLoads(t.Context())
+		p.Replicas, p.env.Admin = c.replicas, disks{free: c.free * unit}
+		loads := newLoads(p.env)
+		err := errors.Join(loads.place(p), loads.checkRoom(t.Context()))
+		p.Loads = loads.list()
 		if c.fits != (err == nil) || p.Loads[0].Bytes != c.each*unit || p.Loads[len(p.Loads)-1].Bytes != c.each*unit {
 			t.Errorf("%+v: the loads are %v: %v", c, p.Loads, err)
 		}
@@ -46,7 +49,7 @@ func TestAnOrdinaryTopicIsSpreadBySizeAndMustFit(t *testing.T) {
 
 func TestASeedCountsOnlyTheGapsWithinIt(t *testing.T) {
 	p := newWorld(t, []int64{2, 3, 0, 2}, []int64{7, 9, 3, 7}).plan(t, 0, unbounded, unbounded)
-	if got := p.records(seed.Seed{Start: p.Start, End: p.End}); got.Missing != 3 || got.Epoch != 3 || got.EpochStart != 7 {
+	if got := new(Plan).records(p, seed.Seed{Start: p.Start, End: p.End}); got.Missing != 3 || got.Epoch != 3 || got.EpochStart != 7 {
 		t.Errorf("got %+v, with the gaps %v", got, p.Gaps)
 	}
 }

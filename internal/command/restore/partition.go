@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
-	"github.com/tierd/tierd/internal/bucket/fetch"
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/internal/ordered"
+	"github.com/tierd/tierd/internal/seed"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -22,6 +23,8 @@ type Partition struct {
 	Index    int32 `json:"partition"`
 	Segments int   `json:"segments"`
 	Bytes    int64 `json:"bytes"`
+	// TailBytes is the part of Bytes that comes from a backup, after the segments.
+	TailBytes int64 `json:"tailBytes,omitempty"`
 	// The offsets from Start up to End are restored, and new records begin at Next.
 	Start  int64           `json:"startOffset"`
 	End    int64           `json:"endOffset"`
@@ -37,7 +40,13 @@ type Partition struct {
 	// NotUploaded are the offsets that the request asks for, and that a running source has only on its brokers.
 	NotUploaded *segment.Range `json:"notUploaded,omitempty"`
 
-	planned []plannedSegment
+	// The planned segments end at segmentsEnd, but for any fillers. The tail follows, if there is one, and lies in tailSpans.
+	planned     []plannedSegment
+	segmentsEnd int64
+	tail        *seed.Tail
+	tailSpans   []journal.Span
+	// keepFrom is the first offset that the new topic's retention must not drop at once.
+	keepFrom int64
 	// lastEpoch is the last leader epoch of the source's log.
 	lastEpoch segment.Epoch
 	// reachedUntil says that the bucket has a record from after the request's time.
@@ -48,28 +57,25 @@ type Partition struct {
 
 func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Request) error {
 	count := source.Count()
+	if p.backup != nil {
+		count = p.backup.partitionCount(source)
+	}
 	if p.State == Begun {
 		count = int32(len(p.command.Seeds))
 	}
 	limit := int32(maxPartitions)
-	if p.Ordinary {
-		limit = maxOrdinaryPartitions
+	if p.downloads() {
+		limit = maxDownloadedPartitions
 	}
 	if count > limit {
 		return fmt.Errorf("%s has %d partitions, and this restore takes up to %d; read it with `tierd replica`", p.Topic, count, limit)
 	}
-	reader, err := p.env.Reader("")
-	if err != nil {
-		return err
-	}
-	// A plan reads few segments, so the reader is told of no following one to read ahead into.
-	reader.Follow(func(segment.Metadata) (segment.Metadata, bool) { return segment.Metadata{}, false })
 	var sources []catalog.Partition
 	for i := range count {
 		sources = append(sources, source.Partition(i))
 	}
 	plan := func(ctx context.Context, source catalog.Partition) (Partition, error) {
-		return p.planPartition(ctx, reader, source, r)
+		return p.planPartition(ctx, source, r)
 	}
 	for partition, err := range ordered.Map(ctx, ordered.Of(slices.Values(sources)), parallelPartitions, plan) {
 		if err != nil {
@@ -80,8 +86,11 @@ func (p *Plan) planPartitions(ctx context.Context, source catalog.Topic, r Reque
 	return nil
 }
 
-func (p *Plan) planPartition(ctx context.Context, reader *fetch.Reader, source catalog.Partition, r Request) (Partition, error) {
-	if source.DescriptorError != nil {
+func (p *Plan) planPartition(ctx context.Context, source catalog.Partition, r Request) (Partition, error) {
+	if p.backup != nil && p.State == New {
+		return p.planFromBackup(ctx, source, r)
+	}
+	if source.DescriptorError != nil && p.backup == nil {
 		return Partition{}, fmt.Errorf("%w; or delete it, to restore without the log start and the settings", source.DescriptorError)
 	}
 	stored, err := catalog.Load(ctx, p.env.Bucket, source, nil)
@@ -90,40 +99,50 @@ func (p *Plan) planPartition(ctx context.Context, reader *fetch.Reader, source c
 	}
 	s := requestedScope(r, stored.History.LogStart)
 	if p.State == Begun {
-		return p.replanPartition(ctx, reader, source.Index, stored, s)
+		return p.replanPartition(ctx, source.Index, stored, s)
 	}
-	partition, err := planSegments(ctx, reader, source.Index, stored, s)
+	partition, err := planSegments(ctx, p.reader, source.Index, stored, s)
 	if err != nil {
 		return Partition{}, err
 	}
 	if len(partition.planned) == 0 {
 		partition.End = max(partition.End, source.LogStart())
 	}
-	partition.continueAt(p.nextOffset(r, partition, stored))
+	partition.continueAt(p.nextOffset(r, partition.End, usedIn(stored)))
 	return partition, nil
 }
 
 // replanPartition is for a later attempt. It restores the offsets that the first has chosen, from the source and from the copies so far.
-func (p *Plan) replanPartition(ctx context.Context, reader *fetch.Reader, index int32, stored *catalog.Stored, s scope) (Partition, error) {
+func (p *Plan) replanPartition(ctx context.Context, index int32, stored *catalog.Stored, s scope) (Partition, error) {
 	chosen := p.command.Seeds[index]
 	target := p.env.Cluster.Topics[p.To].Partition(index)
 	s.from = chosen.Start
 	s.limit = chosen.End
 	s.until = unbounded
 	s.copies = &catalog.Stored{}
-	if p.targetExists() {
+	if p.backup != nil {
+		s.knownTip = &segment.Tip{End: chosen.End, Epochs: []segment.Epoch{{Epoch: chosen.Records.Epoch, Start: chosen.Records.EpochStart}}}
+	}
+	if p.targetExists() && !p.Ordinary {
 		copies, err := catalog.Load(ctx, p.env.Bucket, catalog.Partition{Partition: target}, nil)
 		if err != nil {
 			return Partition{}, err
 		}
 		s.copies = copies
 	}
-	partition, err := planSegments(ctx, reader, index, stored, s)
+	partition, err := planSegments(ctx, p.reader, index, stored, s)
 	if err != nil {
 		return Partition{}, err
 	}
 	if partition.End < chosen.End {
 		partition.Gaps = append(partition.Gaps, segment.Range{First: partition.End, Last: chosen.End - 1})
+	}
+	var tailGaps []segment.Range
+	if p.backup != nil {
+		tailGaps, err = p.replanTail(ctx, &partition, chosen)
+		if err != nil {
+			return Partition{}, err
+		}
 	}
 	partition.continueAt(chosen.Next)
 	if !p.targetExists() {
@@ -132,21 +151,25 @@ func (p *Plan) replanPartition(ctx context.Context, reader *fetch.Reader, index 
 	// A partition that is served keeps its gaps, whatever the source has regained since.
 	recorded, served, err := p.env.Metadata.ServedCopies(ctx, target)
 	if served {
-		partition.Gaps = gapsIn(recorded, segment.Range{First: chosen.Start, Last: chosen.End - 1})
+		partition.Gaps = append(gapsIn(recorded, segment.Range{First: chosen.Start, Last: chosen.End - 1}), tailGaps...)
 	}
 	return partition, err
 }
 
 // nextOffset returns where new records are to begin. By default, no offset that the source may have used is used again under its name.
-func (p *Plan) nextOffset(r Request, partition Partition, stored *catalog.Stored) int64 {
+func (p *Plan) nextOffset(r Request, end, used int64) int64 {
 	if r.Skip != nil {
-		return partition.End + *r.Skip
+		return end + *r.Skip
 	}
 	if p.To != p.Topic {
-		return partition.End
+		return end
 	}
-	// Offsets that are cut off, undone or damaged have been used too.
-	used := max(partition.End, stored.History.LogStart)
+	return max(end, used) + unknownTail
+}
+
+// usedIn returns the offset after all that tiering knows of. Offsets that are cut off, undone or damaged have been used too.
+func usedIn(stored *catalog.Stored) int64 {
+	used := stored.History.LogStart
 	for _, entry := range stored.Entries {
 		used = max(used, entry.EndOffset+1)
 	}
@@ -156,16 +179,28 @@ func (p *Plan) nextOffset(r Request, partition Partition, stored *catalog.Stored
 	for _, gap := range stored.History.Gaps {
 		used = max(used, gap.Last+1)
 	}
-	return used + unknownTail
+	return used
 }
 
 // continueAt makes new records begin at next. Fillers cover the unused offsets, as a consumer may resume anywhere before next.
 func (p *Partition) continueAt(next int64) {
 	p.Next = next
+	if p.tail != nil { // Its last batch covers them.
+		return
+	}
+	p.segmentsEnd = p.End
 	if len(p.planned) == 0 {
 		p.Start = p.End
 	}
 	p.addFillers(p.End, next)
+}
+
+// localStart returns the first offset on the disk of a tiered topic's broker.
+func (p *Partition) localStart() int64 {
+	if p.tail != nil {
+		return p.segmentsEnd
+	}
+	return p.Next
 }
 
 // addFillers covers the offsets from first up to end, which hold no records. A broker answers "out of range" where no segment is.

@@ -1,4 +1,5 @@
-// Package restore puts the segments of a lost or deleted topic under a new one, at their offsets.
+// Package restore puts the records of a lost or deleted topic under a new one, at their offsets. With a backup it
+// adds the tail, which the daemons download, and can do the same for all topics of a cluster (cluster.go).
 //
 // A broker that finds no remote segments raises the log start for good, and then deletes all that appear
 // below it. So the name is locked first, and each partition is served only with all its segments. The
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/seed"
@@ -33,7 +35,9 @@ const (
 // A Request is what the user asks for. Only Topic is required.
 type Request struct {
 	Topic, TopicID, To string
-	Until              time.Time
+	// Life chooses the backup, if several lives have had the topic. By default it is the one with the newest restore point.
+	Life  string
+	Until time.Time
 	// IncludeExpired restores the records before the log start too, as far as they are still stored.
 	IncludeExpired bool
 	// Skip is how many offsets are left unused after the restored ones. By default, none that
@@ -54,11 +58,22 @@ type Plan struct {
 	Settings   map[string]string `json:"settings"`
 	Partitions []Partition       `json:"partitions"`
 	Remarks    []string          `json:"remarks"`
-	// Ordinary says that the new topic is not tiered. Only then are there Loads.
-	Ordinary bool   `json:"ordinary,omitempty"`
-	Loads    []Load `json:"brokers,omitempty"`
+	// Ordinary says that the new topic is not tiered.
+	Ordinary bool `json:"ordinary,omitempty"`
+	// Life is that of the backup which the tail comes from, if there is one.
+	Life segment.UUID `json:"life,omitzero"`
+	// Loads are set if the seeds hold records.
+	Loads []Load `json:"brokers,omitempty"`
 
-	env *env.Env
+	env    *env.Env
+	reader *fetch.Reader
+	// backup is nil if the source has none.
+	backup *backupSource
+	// seeds are set if they hold records. syncBytes is the most that one broker has to copy for the replicas.
+	seeds     []seed.Seed
+	syncBytes int64
+	// beforeLift, if set, is the last step under the restore lock.
+	beforeLift func(context.Context, *restoreLock) error
 	// command is the one in the restore lock, if the restore has begun.
 	command seed.Command
 }
@@ -76,15 +91,16 @@ const (
 
 // NewPlan works out a restore, and changes nothing. The Env must be connected.
 func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
-	p := &Plan{Topic: r.Topic, To: cmp.Or(r.To, r.Topic), State: New, Remarks: []string{}, Ordinary: r.asksForOrdinary(), env: e}
-	if err := segment.CheckTopicName(p.To); err != nil {
+	reader, err := newReader(e)
+	if err != nil {
 		return nil, err
 	}
-	if r.Skip != nil && (*r.Skip < 0 || *r.Skip > maxSkip) {
-		return nil, fmt.Errorf("cannot skip %d offsets; use 0 to %d", *r.Skip, int64(maxSkip))
-	}
-	if err := p.readLock(ctx, r); err != nil {
+	p, err := beginPlan(ctx, e, reader, r)
+	if err != nil {
 		return nil, err
+	}
+	if p.command.Backup != nil && p.command.Backup.WholeCluster {
+		return nil, fmt.Errorf("%s is being restored by `tierd restore --all`; run that again, or end it with --cancel", p.To)
 	}
 	if err := e.Metadata.CheckStore(ctx); err != nil {
 		return nil, err
@@ -93,22 +109,60 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.TopicID = source.ID
-	if err := p.planPartitions(ctx, source, r); err != nil {
+	if err := p.planFrom(ctx, source, r); err != nil || !p.downloads() {
+		return p, err
+	}
+	loads := newLoads(e)
+	if err := loads.place(p); err != nil {
+		return p, err
+	}
+	p.Loads = loads.list()
+	p.syncBytes = loads.most()
+	return p, loads.checkRoom(ctx)
+}
+
+// newReader returns one for plans. A plan reads few segments, so the reader is told of no following one to read ahead into.
+func newReader(e *env.Env) (*fetch.Reader, error) {
+	reader, err := e.Reader("")
+	if err == nil {
+		reader.Follow(func(segment.Metadata) (segment.Metadata, bool) { return segment.Metadata{}, false })
+	}
+	return reader, err
+}
+
+// beginPlan checks the request, and looks for an earlier attempt.
+func beginPlan(ctx context.Context, e *env.Env, reader *fetch.Reader, r Request) (*Plan, error) {
+	p := &Plan{Topic: r.Topic, To: cmp.Or(r.To, r.Topic), State: New, Remarks: []string{}, Ordinary: r.asksFor(false), env: e, reader: reader}
+	if err := segment.CheckTopicName(p.To); err != nil {
 		return nil, err
 	}
-	if _, exists := e.Cluster.Topics[p.To]; exists && p.State == New {
+	if r.Skip != nil && (*r.Skip < 0 || *r.Skip > maxSkip) {
+		return nil, fmt.Errorf("cannot skip %d offsets; use 0 to %d", *r.Skip, int64(maxSkip))
+	}
+	return p, p.readLock(ctx, r)
+}
+
+// downloads reports whether the seeds hold records.
+func (p *Plan) downloads() bool { return p.Ordinary || p.backup != nil }
+
+// planFrom plans the partitions, and then the topic.
+func (p *Plan) planFrom(ctx context.Context, source catalog.Topic, r Request) error {
+	p.TopicID = source.ID
+	if err := p.planPartitions(ctx, source, r); err != nil {
+		return err
+	}
+	if _, exists := p.env.Cluster.Topics[p.To]; exists && p.State == New {
 		if p.Ordinary { // Nothing shows where an ordinary topic's records have come from.
-			return nil, fmt.Errorf("the cluster has a topic %s; unless it is from an earlier run, which has then ended, choose another name with --to", p.To)
+			return fmt.Errorf("the cluster has a topic %s; unless it is from an earlier run, which has then ended, choose another name with --to", p.To)
 		}
 		if !p.isRestored() {
-			return nil, fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
+			return fmt.Errorf("the cluster has a topic %s; choose another name with --to", p.To)
 		}
 		p.State = Done
 	}
-	if p.State == New {
+	if p.State == New && !p.backup.isWholeCluster() {
 		if err := p.planTails(ctx, source, r); err != nil {
-			return nil, err
+			return err
 		}
 		p.remarkOnEarlyEnds()
 		if expired := p.expiredSegments(); expired > 0 {
@@ -116,10 +170,7 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 				human.Count(expired, "segment"))
 		}
 	}
-	if err := p.planTopic(ctx, source, r); err != nil || !p.Ordinary {
-		return p, err
-	}
-	return p, p.planLoads(ctx)
+	return p.planTopic(ctx, source, r)
 }
 
 // readLock makes p go on with an earlier attempt, if one has locked the name.
@@ -148,6 +199,9 @@ func (p *Plan) findSource(ctx context.Context, r Request) (catalog.Topic, error)
 	id := r.TopicID
 	if p.State == Begun {
 		id = p.command.Source.String()
+	}
+	if source, err := p.findBackup(ctx, r); err != nil || p.backup != nil {
+		return source, err
 	}
 	source, err := catalog.SelectOne(ctx, p.env.Bucket, r.Topic, id)
 	if errors.Is(err, catalog.ErrNoTopic) && p.targetExists() {
@@ -193,6 +247,6 @@ func (p *Plan) expiredSegments() (count int) {
 
 // OnlyExpired reports whether the plan restores no record, though the bucket has some before the log start.
 func (p *Plan) OnlyExpired() bool {
-	restoresSome := slices.ContainsFunc(p.Partitions, func(partition Partition) bool { return partition.Segments > 0 })
+	restoresSome := slices.ContainsFunc(p.Partitions, func(partition Partition) bool { return partition.Bytes > 0 })
 	return p.State == New && !restoresSome && p.expiredSegments() > 0
 }

@@ -31,6 +31,8 @@ type scope struct {
 	until int64
 	// asOf chooses the log of the last leader that had written by then, whatever an unclean election has undone since.
 	asOf int64
+	// knownTip, if set, is the end and the epoch of the source's log, as a backup tells them.
+	knownTip *segment.Tip
 	// copies are those that earlier attempts have made. It is nil in the first attempt.
 	copies *catalog.Stored
 }
@@ -49,6 +51,9 @@ func requestedScope(r Request, logStart int64) scope {
 
 // tip returns the end and the epochs of the source's log as of s.asOf.
 func (s scope) tip(source segment.History, entries map[segment.UUID]*catalog.Entry) segment.Tip {
+	if s.knownTip != nil {
+		return *s.knownTip
+	}
 	if s.asOf == unbounded {
 		return source.Tip()
 	}
@@ -241,13 +246,18 @@ func (p *planner) add(ctx context.Context, next plannedSegment) error {
 	}
 	p.Segments++
 	p.Bytes += next.source.Bytes
-	newest := human.Stamp(next.maxTimestamp)
-	oldest := cmp.Or(human.Stamp(next.source.MinTimestamp), newest)
+	p.addTimes(next.source.MinTimestamp, next.maxTimestamp)
+	return nil
+}
+
+// addTimes makes From and To span two of Kafka's timestamps.
+func (p *Partition) addTimes(least, greatest int64) {
+	newest := human.Stamp(greatest)
+	oldest := cmp.Or(human.Stamp(least), newest)
 	if p.From.IsZero() || (!oldest.IsZero() && oldest.Before(p.From)) {
 		p.From = oldest
 	}
 	if newest.After(p.To) {
 		p.To = newest
 	}
-	return nil
 }

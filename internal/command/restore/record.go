@@ -34,7 +34,7 @@ func (c *copier) record(ctx context.Context, metadata *rlmm.Client, segments []s
 // checkNewSegments fails if the bucket has a segment after the restored ones that the metadata does not serve.
 func (c *copier) checkNewSegments(ctx context.Context, metadata *rlmm.Client) error {
 	var tiered []segment.ID
-	for listed, err := range c.bucket.Walk(ctx, c.to, c.plan.Next) {
+	for listed, err := range c.bucket.Walk(ctx, c.to, c.plan.localStart()) {
 		if err != nil {
 			return err
 		}

@@ -12,16 +12,12 @@ import (
 	"github.com/tierd/tierd/internal/retry"
 )
 
-// slowestReplication is the least speed, in bytes a second, at which a broker is expected to copy an ordinary topic.
+// slowestReplication is the least speed, in bytes a second, at which a broker is expected to copy downloaded records.
 const slowestReplication = 5 << 20
 
 // syncTimeout returns how long the added replicas may take to come into sync.
 func (p *Plan) syncTimeout() time.Duration {
-	var most int64
-	for _, load := range p.Loads {
-		most = max(most, load.Bytes)
-	}
-	return 10*stepTimeout + time.Duration(most/slowestReplication)*time.Second
+	return 10*stepTimeout + time.Duration(p.syncBytes/slowestReplication)*time.Second
 }
 
 // addReplicas brings each restored partition up to the planned number of replicas, and waits until they are in sync.

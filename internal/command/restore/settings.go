@@ -8,12 +8,14 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
@@ -38,6 +40,9 @@ const (
 // planTopic chooses the replicas and the settings, and has the cluster check them.
 func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) error {
 	descriptor := topicDescriptor(source)
+	if p.backup != nil {
+		descriptor = p.backup.descriptor()
+	}
 	if descriptor == nil {
 		descriptor = &rsm.Descriptor{Replicas: defaultReplicas}
 		p.remark("The bucket has no descriptor of this topic's settings, partition count or log start. " +
@@ -89,14 +94,19 @@ func (p *Plan) planSettings(source, requested map[string]string) error {
 	for _, key := range notInherited {
 		delete(p.Settings, key)
 	}
-	if policy, ok := source["cleanup.policy"]; ok && policy == "" {
+	keepsPolicy := p.Ordinary && p.backup != nil && !p.backup.topic.Tiered
+	if policy, ok := source["cleanup.policy"]; ok && policy == "" && !keepsPolicy {
 		// The source's retention did not apply. The new topic has cleanup.policy=delete, under which it would.
 		maps.Copy(p.Settings, unlimitedRetention)
 		p.remark("The source's cleanup.policy is empty, so it kept its records for ever. " +
 			"The new topic does so by retention.ms=-1 and retention.bytes=-1.")
 	}
-	p.liftRetention("retention.ms", exceedsAge)
-	p.liftRetention("retention.bytes", exceedsSize)
+	if policy, ok := source["cleanup.policy"]; !ok || strings.Contains(policy, "delete") {
+		p.liftRetention("retention.ms", exceedsAge)
+		if !p.backup.isWholeCluster() { // The restored log is no larger than the source's was.
+			p.liftRetention("retention.bytes", exceedsSize)
+		}
+	}
 	minISR, _ := strconv.Atoi(p.Settings["min.insync.replicas"]) // It is 0 if it is not set.
 	if minISR > p.Replicas {
 		p.Settings["min.insync.replicas"] = strconv.Itoa(p.Replicas)
@@ -105,7 +115,7 @@ func (p *Plan) planSettings(source, requested map[string]string) error {
 		return err
 	}
 	if p.Ordinary {
-		return p.turnTieringOff(requested)
+		return p.turnTieringOff(requested, keepsPolicy)
 	}
 	p.Settings["cleanup.policy"] = "delete"
 	p.env.Mode.TurnOn(p.Settings)
@@ -113,13 +123,18 @@ func (p *Plan) planSettings(source, requested map[string]string) error {
 }
 
 // turnTieringOff removes the local retention too, which means nothing without a bucket.
-func (p *Plan) turnTieringOff(requested map[string]string) error {
+// A source that was never tiered keeps its cleanup.policy, and gets no setting that would be in the way of tiering it later.
+func (p *Plan) turnTieringOff(requested map[string]string, wasUntiered bool) error {
 	for key := range unlimitedRetention {
 		localKey := "local." + key
 		if requested[localKey] != "" {
 			return fmt.Errorf("%s is for tiered topics; with %s=false, set %s", localKey, tieringKey, key)
 		}
 		delete(p.Settings, localKey)
+	}
+	if wasUntiered {
+		p.Settings[tieringKey] = "false"
+		return nil
 	}
 	if _, isRequested := requested["cleanup.policy"]; !isRequested {
 		p.Settings["cleanup.policy"] = "delete"
@@ -145,19 +160,22 @@ func (p *Plan) liftRetention(key string, exceeds func(Partition, int64) bool) {
 	p.remark("The source's %s=%d would drop restored records at once, so it is not applied.", key, limit)
 }
 
-// exceedsAge reports whether retention.ms would drop a segment with records.
+// exceedsAge reports whether retention.ms would drop a segment with records that are to be kept.
 func exceedsAge(p Partition, limit int64) bool {
-	return slices.ContainsFunc(p.planned, func(s plannedSegment) bool {
-		return s.holdsRecords() && time.Now().UnixMilli()-s.maxTimestamp > limit
-	})
+	drops := func(last, maxTimestamp int64) bool {
+		return last >= p.keepFrom && time.Now().UnixMilli()-maxTimestamp > limit
+	}
+	dropsSegment := func(s plannedSegment) bool { return s.holdsRecords() && drops(s.Last, s.maxTimestamp) }
+	dropsSpan := func(s journal.Span) bool { return s.MaxTimestamp() >= 0 && drops(s.Last, s.MaxTimestamp()) }
+	return slices.ContainsFunc(p.planned, dropsSegment) || slices.ContainsFunc(p.tailSpans, dropsSpan)
 }
 
 // exceedsSize reports whether retention.bytes would drop the first segment, which it does once the others reach the limit.
 func exceedsSize(p Partition, limit int64) bool {
 	if len(p.planned) == 0 {
-		return false
+		return p.TailBytes > limit
 	}
-	var size int64
+	size := p.TailBytes
 	for _, s := range p.planned[1:] {
 		if s.source != nil {
 			size += s.source.Size

@@ -69,7 +69,7 @@ func TestTheNewTopicsSettings(t *testing.T) {
 				}
 				partition.addFillers(0, 10)
 				p := &Plan{Replicas: 2, Partitions: []Partition{{}, partition}, env: &env.Env{Mode: tiering.Plugin}}
-				p.Ordinary = Request{Settings: parseSettings(c.requested)}.asksForOrdinary()
+				p.Ordinary = Request{Settings: parseSettings(c.requested)}.asksFor(false)
 				err := p.planSettings(parseSettings(c.source), parseSettings(c.requested))
 				if (err != nil) != c.refused {
 					t.Fatalf("the error is %v", err)

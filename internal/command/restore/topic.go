@@ -61,17 +61,20 @@ func localOffsets(ctx context.Context, e *env.Env, topic admin.Topic, count int)
 	return starts, ends, err
 }
 
-// checkSeeded fails unless the local log of each partition begins where its seed does.
+// checkSeeded fails unless the local log of each partition begins where its seed does, and has all of that.
 func (p *Plan) checkSeeded(ctx context.Context, topic admin.Topic, partitions []Partition) error {
-	starts, _, err := localOffsets(ctx, p.env, topic, len(p.Partitions))
+	starts, ends, err := localOffsets(ctx, p.env, topic, len(p.Partitions))
 	if err != nil {
 		return err
 	}
 	for _, partition := range partitions {
-		if start := starts[partition.Index].Offset; start != partition.Next {
-			return fmt.Errorf("%s-%d begins at offset %d, not %d: its broker restarted between the seed and the topic, "+
-				"or clients have created or used the topic; run this with --cancel to see what giving it up takes",
-				p.To, partition.Index, start, partition.Next)
+		const cause = "its broker restarted between the seed and the topic, " +
+			"or clients have created or used the topic; run this with --cancel to see what giving it up takes"
+		if start := starts[partition.Index].Offset; start != partition.localStart() {
+			return fmt.Errorf("%s-%d begins at offset %d, not %d: %s", p.To, partition.Index, start, partition.localStart(), cause)
+		}
+		if end := ends[partition.Index].Offset; end < partition.Next {
+			return fmt.Errorf("%s-%d ends at offset %d, not %d: %s", p.To, partition.Index, end, partition.Next, cause)
 		}
 	}
 	return nil

@@ -35,7 +35,7 @@ const (
 
 // A Problem is one line of `tierd verify --json`.
 type Problem struct {
-	// Kind is missing, corrupt, unreadable or gap.
+	// Kind is missing, corrupt, unreadable or gap. For a whole backup it is backup, and no partition is named.
 	Kind    string       `json:"kind"`
 	Topic   string       `json:"topic"`
 	TopicID segment.UUID `json:"topicId"`

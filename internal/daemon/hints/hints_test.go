@@ -151,11 +151,13 @@ func TestHintsVanishAndAnIdleDaemonWritesNone(t *testing.T) {
 		}
 
 		d := start(t, store)
+		synctest.Wait() // Here and below, a round at the same instant would see only some of the changes.
 		sibling := fake.Partition
 		sibling.Index++
 		fake.StoreFillers(t, d.Bucket, sibling, 0, 0)
 		all := fake.StoreFillers(t, d.Bucket, fake.Partition, 0, 9)
 		time.Sleep(time.Minute)
+		synctest.Wait()
 		if got := hintKeys(store); len(got) != 3 {
 			t.Errorf("want two change lists and a page, got %q", got)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/status"
 )
 
@@ -34,7 +35,9 @@ var (
 	ready       = describe("ready", "1 if the store works and is this cluster's, the metadata is loaded, and no partition is refused.")
 	unexplained = describe("unexplained_delete_bytes",
 		"Bytes of deleted segments that are kept, as retention does not explain their deletes.", "topic")
-	refused = describe("refused", "1 for each kind of thing that tierd refuses to go on with.", "cause")
+	refused  = describe("refused", "1 for each kind of thing that tierd refuses to go on with.", "cause")
+	pointAge = describe("backup_point_age_seconds", "The age of the newest complete restore point. It is infinite if there is none.")
+	warnings = describe("backup_warnings", "How many kinds of thing the newest restore point could not read.")
 )
 
 // Describe says nothing, which makes the collector an unchecked one.
@@ -63,6 +66,18 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	out.set(cacheLimit, float64(s.CacheLimit))
 	out.set(garbage, float64(s.Expired), "deleted")
 	out.set(garbage, float64(s.Failed), "failed_copy")
+	if s.Backup != nil {
+		out.setBackup(*s.Backup)
+	}
+}
+
+func (out gaugeWriter) setBackup(health journal.Health) {
+	age := math.Inf(1)
+	if !health.Complete.IsZero() {
+		age = max(time.Since(health.Complete).Seconds(), 0)
+	}
+	out.set(pointAge, age)
+	out.set(warnings, float64(len(health.Warnings)))
 }
 
 // A gaugeWriter takes the values of one scrape.

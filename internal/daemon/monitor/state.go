@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/internal/status"
 	"github.com/tierd/tierd/internal/tiering"
@@ -24,6 +25,8 @@ type State struct {
 	CacheBytes, CacheLimit int64
 	// Expired and Failed are the bytes of deleted segments and of failed copies that this broker's sweeper is due to remove.
 	Expired, Failed int64
+	// Backup is nil if backup is off.
+	Backup *journal.Health
 }
 
 // refusals has 1 for each cause for which tierd waits for an operator, and 0 for the others.

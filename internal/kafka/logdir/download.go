@@ -23,9 +23,16 @@ func (f Folder) staging() Folder {
 	return Folder(filepath.Join(dir, fmt.Sprintf("tierd-restore-0.%x-delete", sum[:16]), "log"))
 }
 
-// Download stages a log for f, with the records that fill appends. It begins at the offset start,
-// and its first new record will have the offset next. The key is any text that stands for this content.
-func (f Folder) Download(key string, start, next int64, fill func(*Writer) error) error {
+// Bounds are the offsets of a log that is downloaded.
+type Bounds struct {
+	// The whole log begins at Start, and its part on the disk at Local. Its first new record will have the offset Next.
+	Start, Local, Next int64
+	// Shared says that share groups read it.
+	Shared bool
+}
+
+// Download stages a log for f, with the records that fill appends. The key is any text that stands for this content.
+func (f Folder) Download(key string, bounds Bounds, fill func(*Writer) error) error {
 	staging := f.staging()
 	if err := os.MkdirAll(filepath.Dir(string(staging)), 0o755); err != nil {
 		return unwritable(err)
@@ -33,10 +40,10 @@ func (f Folder) Download(key string, start, next int64, fill func(*Writer) error
 	if err := os.Mkdir(string(staging), 0o755); err != nil {
 		return unwritable(err)
 	}
-	w := &Writer{folder: staging, start: start, written: start}
+	w := &Writer{folder: staging, bounds: bounds, written: bounds.Local}
 	err := fill(w)
 	if err == nil {
-		err = w.finish(next)
+		err = w.finish()
 	}
 	if err == nil {
 		err = staging.writeReceipt(key)

@@ -79,7 +79,7 @@ func TestADownloadIsALogThatEndsAtItsNextOffset(t *testing.T) {
 		}
 		next := end + []int64{0, 1e9, 5e9}[r.IntN(3)]
 		f := logdir.Folder(filepath.Join(t.TempDir(), "orders-0"))
-		check(t, f.Download("key", start, next, func(w *logdir.Writer) (err error) {
+		check(t, f.Download("key", logdir.Bounds{Start: start, Local: start, Next: next}, func(w *logdir.Writer) (err error) {
 			for _, first := range firsts {
 				if r.IntN(20) == 0 {
 					w.Roll()
@@ -114,7 +114,7 @@ func TestADownloadIsALogThatEndsAtItsNextOffset(t *testing.T) {
 func downloaded(t *testing.T) (dir string, f logdir.Folder) {
 	dir = t.TempDir()
 	f = logdir.Folder(filepath.Join(dir, "orders-0"))
-	check(t, f.Download("key", 0, 2, func(w *logdir.Writer) error { return w.Append(batchAt(0, 1, 10)) }))
+	check(t, f.Download("key", logdir.Bounds{Next: 2}, func(w *logdir.Writer) error { return w.Append(batchAt(0, 1, 10)) }))
 	return dir, f
 }
 

@@ -15,13 +15,15 @@ const (
 	// indexInterval is Kafka's default for the bytes of a log between two entries of an index.
 	indexInterval   = 4096
 	writeBufferSize = 256 << 10
+	// segmentSize is where a segment ends at the latest, give or take a batch.
+	segmentSize = 512 << 20
 )
 
 // A Writer writes a log that a broker can adopt as it is, with all batches in leader epoch 0. It writes
 // the indexes too, as the broker would build them on the thread that applies all its changes of leadership.
 type Writer struct {
 	folder Folder
-	start  int64
+	bounds Bounds
 	// written is the offset after the last batch that has gone to a file.
 	written int64
 	// open is nil between two segments.
@@ -57,7 +59,7 @@ func (w *Writer) writeLast() error {
 	if err != nil {
 		return err
 	}
-	if w.open != nil && !fitsIn(w.open.base, b) {
+	if w.open != nil && (!fitsIn(w.open.base, b) || w.open.size >= segmentSize) {
 		if err := w.closeSegment(); err != nil {
 			return err
 		}
@@ -90,14 +92,22 @@ func (w *Writer) closeSegment() error {
 	return open.close()
 }
 
-// finish makes the last batch end just before next, where new records begin. A follower
+// finish makes the last batch end just before where new records begin. A follower
 // of a log that ends in a hole never gets in sync, and a consumer never reaches its end.
-func (w *Writer) finish(next int64) error {
-	if len(w.last) > 0 {
+func (w *Writer) finish() error {
+	next := w.bounds.Next
+	if len(w.last) > 0 && !w.bounds.Shared {
 		batch.ExtendTo(w.last, next-1) // If it cannot be, empty batches follow.
 	}
 	if err := w.writeLast(); err != nil {
 		return err
+	}
+	// A share group tracks each offset that one fetch spans. So it gets a batch of one offset, in a segment of its own.
+	if w.bounds.Shared && w.written < next {
+		w.Roll()
+		if err := errors.Join(w.Append(batch.TransactionMarker(next-1)), w.writeLast()); err != nil {
+			return err
+		}
 	}
 	for first := w.written; first < next; first += batch.MaxSpan {
 		if err := w.Append(batch.Empty(first, next-1)); err != nil {
@@ -107,7 +117,7 @@ func (w *Writer) finish(next int64) error {
 	if err := errors.Join(w.writeLast(), w.closeSegment()); err != nil {
 		return err
 	}
-	return w.folder.writeEmptyLog(w.start, next)
+	return w.folder.writeEmptyLog(w.bounds.Start, next)
 }
 
 // A segmentWriter writes the three files of one segment.

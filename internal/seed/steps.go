@@ -15,8 +15,8 @@ import (
 var errNotAdopted = errors.New("does not hold the restored records: a client has created the topic, or the broker has just restarted; " +
 	"delete the topic to begin anew, or keep it and end the restore with --cancel")
 
-// carryOutOrdinary is a broker's part in the restore of an ordinary topic. While the download goes on, it says so in reply.
-func (s Seeder) carryOutOrdinary(ctx context.Context, d *download, existing admin.Topic, reply *Reply) error {
+// carryOutDownload is a broker's part in a restore whose seeds hold records. While the download goes on, it says so in reply.
+func (s Seeder) carryOutDownload(ctx context.Context, d *download, existing admin.Topic, reply *Reply) error {
 	step := d.command.Step
 	if step != Download && step != Create {
 		s.jobs.stop(d.topic)
