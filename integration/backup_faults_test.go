@@ -40,8 +40,8 @@ func TestABackupThroughFaults(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
-		{"LeaderChanges", c.leaderChanges}, {"UncleanElectionAndDeadLead", c.uncleanElectionAndDeadLead}, {"LongOutage", c.longOutage},
-		{"LostObjects", c.lostObjects}, {"Mistakes", c.mistakes},
+		{"LeaderChanges", c.leaderChanges}, {"LostObjects", c.lostObjects}, {"LongOutage", c.longOutage},
+		{"UncleanElectionAndDeadLead", c.uncleanElectionAndDeadLead}, {"Mistakes", c.mistakes},
 	} {
 		passed := t.Run(step.name, func(t *testing.T) {
 			step.run(t)

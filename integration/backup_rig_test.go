@@ -30,7 +30,7 @@ var backedUp = lab.Settings{
 
 // cleanedAtOnce makes the cleaner take values and tombstones within seconds.
 var cleanedAtOnce = lab.Settings{
-	"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "1000",
+	"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0.0", "delete.retention.ms": "1000",
 }
 
 func (r *rig) createWith(t *testing.T, topic string, partitions int32, settings lab.Settings) {
@@ -168,7 +168,9 @@ func (l *ledger) check(t *testing.T, topic string, restored []*kgo.Record, by ti
 	if owed == 0 || (!firstLost.IsZero() && firstLost.Before(by)) {
 		t.Errorf("%s: of %d records that were acknowledged by %v, one from %v is lost", topic, owed, by, firstLost)
 	}
-	t.Logf("%s: %d records are back, and the first that is lost is from %v after that", topic, len(restored), firstLost.Sub(by))
+	if !firstLost.IsZero() {
+		t.Logf("%s: %d records are back, and the first that is lost is %v newer than it had to be", topic, len(restored), firstLost.Sub(by))
+	}
 }
 
 // readTopic returns the committed records of all partitions. Each partition first gets one more, which shows where it ends.

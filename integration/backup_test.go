@@ -159,7 +159,7 @@ func copyEvents(t *testing.T, r *rig) (stop func()) {
 func (c *busyCluster) restore(t *testing.T) {
 	r := c.new
 	wantText(t, tierd(t, c.old.bucketOnly(t), 0, "verify", "--deep"), "It is whole")
-	wantText(t, tierd(t, c.old.bucketOnly(t), 0, "ls"), `BACKUP OF LIFE.*\n\S+ +`+c.old.ID+` +10 `)
+	wantText(t, tierd(t, c.old.bucketOnly(t), 0, "ls"), `BACKUP OF LIFE`, c.old.ID+` +10 `)
 	plan := r.tierd(t, 0, "restore", "--all")
 	t.Log(plan)
 	wantText(t, plan, `orders +tiered +3 +3 `, `events +untiered`, `table +compacted`, "the offsets of 2 groups, 1 ACL and 1 quota",

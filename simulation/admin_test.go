@@ -228,8 +228,8 @@ func (a adminClient) CreateTopic(ctx context.Context, name string, brokers []int
 		for _, b := range brokers {
 			assignment = append(assignment, []*broker{c.brokers[b-1]})
 		}
-		t := c.create(name, assignment, maps.Clone(settings))
-		t.source, t.restoring = a.restores, true
+		t := c.create(name, assignment, maps.Clone(settings), a.restores[name])
+		t.restoring = true
 		id = t.id
 		return nil
 	})
@@ -281,12 +281,9 @@ func (a adminClient) AlterTopic(ctx context.Context, name string, settings map[s
 	})
 }
 
-// The model has no records on disks, so it restores no ordinary topic.
+func (a adminClient) FreeBytes(context.Context, int32) (int64, error) { return 1 << 30, nil }
 
-func (a adminClient) FreeBytes(context.Context, int32) (int64, error) {
-	return 0, errors.ErrUnsupported
-}
-
+// ChooseLogDirs is never needed, as each broker has one.
 func (a adminClient) ChooseLogDirs(context.Context, int32, string, map[string][]int32) error {
 	return errors.ErrUnsupported
 }

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -70,6 +71,10 @@ func (b *broker) properties(m mistake) map[string]string {
 	}
 	if c.grace {
 		file["rsm.config.delete.grace.ms"] = fmt.Sprint((24 * time.Hour).Milliseconds())
+	}
+	if c.backup {
+		file["rsm.config.backup.enable"], file["rsm.config.backup.segment.ms"] = "true", "60000"
+		file["rsm.config.delete.grace.ms"] = cmp.Or(file["rsm.config.delete.grace.ms"], "0")
 	}
 	pairs := []string{"right"}
 	switch {

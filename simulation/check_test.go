@@ -17,6 +17,7 @@ import (
 
 // check reads all that is owed, lets every grace pass, collects the garbage, and reads again.
 func (w *world) check() {
+	w.checkBackupAtRest()
 	var topics []*topic
 	w.locked(func() { topics = slices.Clone(w.topics) })
 	for _, t := range topics {
@@ -42,6 +43,7 @@ func (w *world) check() {
 		}
 	})
 	time.Sleep(settle + taskInterval)
+	w.checkBackupAtRest()
 	w.checkGarbage()
 	for _, t := range topics {
 		if !t.gone && !w.failed() {
@@ -217,7 +219,7 @@ func (w *world) checkGarbage() {
 				folder, _, _ = strings.Cut(page, "/")
 				stem = rightPrefix + "tierd-topics/" + path.Dir(page) + ".json"
 			}
-			isOurs := strings.HasPrefix(key, rightPrefix) && folder != "tierd-probe"
+			isOurs := strings.HasPrefix(key, rightPrefix) && folder != "tierd-probe" && folder != "tierd-backup"
 			if isOurs && !inUse[key] && !inUse[stem] && !spared[folder] {
 				w.fail("garbage is left: %s", key)
 			}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,7 @@ type cluster struct {
 	name, id string
 	offload  bool
 	grace    bool // it has a delete.grace.ms
+	backup   bool
 	brokers  []*broker
 	topics   map[string]*topic
 
@@ -60,7 +62,8 @@ type partition struct {
 	records         []*record // all that were ever acknowledged
 	lastServed      map[*record]bool
 	noteWasAway     bool
-	droppedUncopied bool // by a leader with no plugin
+	droppedUncopied bool  // by a leader with no plugin
+	position        int64 // of a group that reads it
 }
 
 func (p *partition) w() *world { return p.topic.cluster.w }
@@ -80,6 +83,7 @@ func (t *topic) retention() int64 {
 
 func (w *world) newCluster(name, id string, brokers int, plan *rand.Rand) *cluster {
 	c := &cluster{w: w, name: name, id: id, offload: plan.IntN(3) == 0, grace: plan.IntN(2) == 0, topics: map[string]*topic{}}
+	c.backup = len(w.clusters) == 0 && plan.IntN(3) == 0
 	c.metadata = fake.NewClusterLog(id, metadataShards)
 	for range len(w.clusters) * 100 {
 		c.metadata.Recreate() // So its topic's id differs from that of a cluster with the same id.
@@ -88,7 +92,7 @@ func (w *world) newCluster(name, id string, brokers int, plan *rand.Rand) *clust
 		c.brokers = append(c.brokers, &broker{cluster: c, id: id + 1, dir: w.t.TempDir()})
 	}
 	w.clusters = append(w.clusters, c)
-	w.say("cluster %s has the id %q, offload=%t, grace=%t, encryption=%t", name, id, c.offload, c.grace, w.encrypts)
+	w.say("cluster %s has the id %q, offload=%t, grace=%t, backup=%t, encryption=%t", name, id, c.offload, c.grace, c.backup, w.encrypts)
 	for _, b := range c.brokers {
 		b.start()
 	}
@@ -113,11 +117,11 @@ func (c *cluster) createTiered(name string, r *rand.Rand) {
 		r.Shuffle(len(brokers), func(i, j int) { brokers[i], brokers[j] = brokers[j], brokers[i] })
 		assignment = append(assignment, brokers[:min(len(brokers), pick(r, 1, 2, 2, 3, 3))])
 	}
-	c.create(name, assignment, settings)
+	c.create(name, assignment, settings, nil)
 }
 
-func (c *cluster) create(name string, assignment [][]*broker, settings map[string]string) *topic {
-	t := &topic{cluster: c, name: name, id: c.w.newID(), settings: settings}
+func (c *cluster) create(name string, assignment [][]*broker, settings map[string]string, source *topic) *topic {
+	t := &topic{cluster: c, name: name, id: c.w.newID(), settings: settings, source: source}
 	c.topics[name] = t
 	c.w.topics = append(c.w.topics, t)
 	for index, brokers := range assignment {
@@ -134,23 +138,48 @@ func (c *cluster) create(name string, assignment [][]*broker, settings map[strin
 	return t
 }
 
-// adoptSeed takes over a folder that a restore has put there. Its records are only known once they are read.
+// adoptSeed takes over a folder that a restore has put there. Its records before the disk's are only known once they are read.
 func (l *localLog) adoptSeed() {
-	files, _ := os.ReadDir(l.folder()) // Mostly there is none.
-	checkpoint, _ := os.ReadFile(l.folder() + "/" + checkpointFile)
+	files, _ := filepath.Glob(l.folder() + "/*.log") // Mostly there is none.
+	if files == nil || !l.broker.up() {
+		return
+	}
+	baseOf := func(file string) int64 {
+		base, _ := strconv.ParseInt(strings.TrimSuffix(filepath.Base(file), ".log"), 10, 64)
+		return base
+	}
+	local, next := baseOf(files[0]), baseOf(files[len(files)-1])
+	onDisk := map[int64][]byte{}
 	for _, file := range files {
-		name, isLog := strings.CutSuffix(file.Name(), ".log")
-		if next, err := strconv.ParseInt(name, 10, 64); isLog && err == nil && l.broker.up() {
-			for offset := range next {
-				l.last = &record{offset: offset, previous: l.last, entrusted: true, absent: true}
-				l.p.records = append(l.p.records, l.last)
-			}
-			l.segments[0].base, l.p.last = next, l.last
-			l.epochs, _ = segment.ParseCheckpoint(checkpoint)
-			if l.broker.cluster.offload {
-				l.raiseStart(next)
-			}
+		data, _ := os.ReadFile(file)
+		for len(data) > 0 {
+			b, err := segment.ParseBatch(data)
+			must(l.p.w().t, err)
+			onDisk[b.FirstOffset], data = data[:b.Size], data[b.Size:]
 		}
+	}
+	l.segments[0].base = local
+	for offset := range next {
+		r := &record{offset: offset, previous: l.last, entrusted: offset < local, absent: true, batch: onDisk[offset]}
+		l.last, l.p.records = r, append(l.p.records, r)
+		if len(r.batch) > segment.BatchHeaderSize {
+			b, _ := segment.ParseBatch(r.batch)
+			r.timestamp = b.MaxTimestamp
+			l.p.matches(r, serialOf(r.batch))
+		}
+		if offset >= local {
+			l.segments[0].records = append(l.segments[0].records, r)
+		}
+	}
+	if local < next {
+		l.segments = append(l.segments, &localSegment{base: next})
+		l.p.w().counts["tails that a restore has put on a disk"]++
+	}
+	l.p.last = l.last
+	checkpoint, _ := os.ReadFile(l.folder() + "/" + checkpointFile)
+	l.epochs, _ = segment.ParseCheckpoint(checkpoint)
+	if l.broker.cluster.offload {
+		l.raiseStart(local)
 	}
 }
 
@@ -293,6 +322,9 @@ func (p *partition) step() {
 		for _, l := range p.inSync {
 			l.append(r)
 		}
+	}
+	if !p.topic.restoring {
+		p.position = p.leader.end() - int64(w.random.IntN(2)*min(int(p.leader.end()), 2))
 	}
 	for _, l := range p.replicas {
 		if l.broker.up() {

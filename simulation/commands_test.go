@@ -22,7 +22,7 @@ type command struct {
 	cluster  *cluster
 	line     string
 	mistake  mistake
-	restores *topic
+	restores map[string]*topic
 	run      func(ctx context.Context, e *env.Env) error
 }
 
@@ -131,7 +131,7 @@ func (c *cluster) newRestoration(source *topic, to string, includeExpired bool) 
 func (r *restoration) command() command {
 	w := r.cluster.w
 	line := fmt.Sprintf("restore %s --to %s --include-expired=%t --apply", r.source, r.request.To, r.request.IncludeExpired)
-	return command{cluster: r.cluster, line: line, restores: r.source, run: func(ctx context.Context, e *env.Env) error {
+	return command{cluster: r.cluster, line: line, restores: map[string]*topic{r.request.To: r.source}, run: func(ctx context.Context, e *env.Env) error {
 		plan, err := restore.NewPlan(ctx, e, r.request)
 		if err != nil {
 			return err

@@ -42,6 +42,7 @@ var kinds = []struct {
 	{"the metadata topic loses its tail", 3, (*fault).loseTail},
 	{"the metadata topic is lost", 2, (*fault).loseMetadata},
 	{"a cluster loses all disks", 1, (*fault).loseCluster},
+	{"a cluster with a backup loses all disks, and is restored", 4, (*fault).loseAndRestore},
 	{"a broker has wrong settings", 5, (*fault).misconfigure},
 	{"retention is changed, and changed back", 2, (*fault).lowerRetention},
 	{"a user deletes records", 1, (*fault).deleteRecords},
@@ -73,6 +74,12 @@ func (w *world) strike(plan *rand.Rand) {
 					w.atOnce--
 				}
 			})
+		})
+	}
+	for _, at := range []time.Duration{calm - time.Second, between(plan, calm, storm), pick(plan, bursts...) + between(plan, 0, 90*time.Second)} {
+		faults.Go(func() {
+			time.Sleep(at)
+			w.locked(func() { w.clusters[0].checkBackup(at < calm) })
 		})
 	}
 	faults.Go(func() {

@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -125,7 +124,7 @@ func (p *partition) served(from int64, data []byte, last *record) (next int64) {
 		}
 		var serial uint64
 		if b.Size > segment.BatchHeaderSize && !b.Control {
-			serial = binary.BigEndian.Uint64(data[b.Size-9:])
+			serial = serialOf(data[:b.Size])
 		}
 		data = data[b.Size:]
 		if b.LastOffset < from {

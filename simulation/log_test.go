@@ -215,6 +215,8 @@ func (l *localLog) remove() {
 	l.written = map[string]string{}
 }
 
+func serialOf(batch []byte) uint64 { return binary.BigEndian.Uint64(batch[len(batch)-9:]) }
+
 // encode gives r a batch of its own, whose value is its serial number.
 func (r *record) encode() {
 	value := kmsg.Record{Value: binary.BigEndian.AppendUint64(nil, r.serial)}

@@ -40,7 +40,7 @@ type process struct {
 	thawed     chan struct{} // nil unless it is frozen
 	everFrozen bool
 	traps      []*trap
-	restores   *topic // if it is a restore
+	restores   map[string]*topic // the sources, by the new topics' names
 }
 
 // A trap springs at one of a process's next calls, before or after that takes effect.
@@ -173,7 +173,7 @@ func (p *process) Store(_ context.Context, c config.Storage) (rsm.Store, error) 
 
 // Connect implements env.Dialer.
 func (p *process) Connect(config.Metadata) (env.Connection, error) {
-	return env.Connection{Admin: adminClient{p}, Topic: p.cluster.metadata.Through(p.topicCall), Predecessor: noTopic{}, Close: func() {}}, nil
+	return env.Connection{Admin: adminClient{p}, Backup: backupClient{adminClient{p}}, Topic: p.cluster.metadata.Through(p.topicCall), Predecessor: noTopic{}, Close: func() {}}, nil
 }
 
 // Dial implements env.Dialer. The address is a broker's.

@@ -111,8 +111,8 @@ type Records struct {
 	// Missing is how many of the seed's offsets the bucket lacks.
 	Missing int64 `json:"missing,omitempty"`
 	// CutOff has the transactions whose ends are not restored. They are left out.
-	CutOff []Transaction `json:"cutOff,omitempty"`
-	Tail   *Tail         `json:"tail,omitempty"`
+	CutOff []journal.Part `json:"cutOff,omitempty"`
+	Tail   *Tail          `json:"tail,omitempty"`
 	// Shared says that share groups read the topic.
 	Shared bool `json:"shared,omitempty"`
 }
@@ -123,11 +123,11 @@ type Tail struct {
 	End   int64 `json:"end"`
 	Epoch int32 `json:"epoch"`
 	// Beyond is how many of the last offsets hold only the transactions in Kept. The other records there are left out.
-	Beyond int64         `json:"beyond,omitempty"`
-	Kept   []Transaction `json:"kept,omitempty"`
+	Beyond int64          `json:"beyond,omitempty"`
+	Kept   []journal.Part `json:"kept,omitempty"`
 	// Missing and CutOff are as in [Records].
-	Missing int64         `json:"missing,omitempty"`
-	CutOff  []Transaction `json:"cutOff,omitempty"`
+	Missing int64          `json:"missing,omitempty"`
+	CutOff  []journal.Part `json:"cutOff,omitempty"`
 }
 
 // Want returns the log of a seed's tail.
@@ -135,13 +135,6 @@ func (b *Backup) Want(s Seed) journal.Want {
 	tail := s.Tail()
 	tip := segment.Tip{End: tail.End, Epochs: []segment.Epoch{{Epoch: tail.Epoch, Start: tail.End - 1}}}
 	return journal.Want{Start: s.End, Tip: tip, Compacted: b.Compacted, Cut: tail.End - tail.Beyond}
-}
-
-// A Transaction is a producer's transactional batches from the offset First to Last.
-type Transaction struct {
-	Producer int64 `json:"producerId"`
-	First    int64 `json:"first"`
-	Last     int64 `json:"last"`
 }
 
 func (r *Records) aborted() (aborted []segment.AbortedTransaction) {

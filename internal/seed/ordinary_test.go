@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/fake"
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/rsm"
@@ -55,7 +56,7 @@ const sourceBytes = 680
 
 // sendOrdinary gives a command for the offsets from 1 on.
 func (b *testBroker) sendOrdinary(serial string, step Step) {
-	records := &Records{Bytes: sourceBytes, CutOff: []Transaction{{Producer: 3, First: 8, Last: 9}}}
+	records := &Records{Bytes: sourceBytes, CutOff: []journal.Part{{Producer: 3, First: 8, Last: 9}}}
 	command := Command{
 		Version: OrdinaryVersion, Serial: serial, Step: step, Source: fake.Partition.TopicID, SourceTopic: fake.Partition.Topic,
 		Seeds: []Seed{{Broker: 1, Start: 1, End: 10, Next: 100, Records: records}},

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/rsm"
@@ -26,11 +28,11 @@ type Finder struct {
 	bucket *rsm.Bucket
 	backup rsm.Backup
 
-	// refreshing is held while the journal is read. It is a channel, so that a wait for it can end.
-	refreshing chan struct{}
+	// refreshing is held while the journal is read, and guards window.
+	refreshing *semaphore.Weighted
+	window     journal.Window
 
-	mu     sync.Mutex
-	window journal.Window
+	mu sync.Mutex
 	// read has the objects whose stretches are in journal, each with its damage or nil.
 	read    map[string]error
 	journal map[journal.Key][]journal.Stretch
@@ -41,7 +43,7 @@ type Finder struct {
 // NewFinder makes no request. Call [Finder.Refresh] next.
 func NewFinder(bucket *rsm.Bucket, life segment.UUID, w journal.Window) *Finder {
 	return &Finder{
-		bucket: bucket, backup: bucket.Backup(life), refreshing: make(chan struct{}, 1),
+		bucket: bucket, backup: bucket.Backup(life), refreshing: semaphore.NewWeighted(1),
 		window: w, read: map[string]error{}, journal: map[journal.Key][]journal.Stretch{},
 	}
 }
@@ -50,12 +52,10 @@ func NewFinder(bucket *rsm.Bucket, life segment.UUID, w journal.Window) *Finder 
 func (f *Finder) Refresh(ctx context.Context) error { return f.refresh(ctx, false) }
 
 func (f *Finder) refresh(ctx context.Context, widens bool) error {
-	select {
-	case f.refreshing <- struct{}{}:
-		defer func() { <-f.refreshing }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := f.refreshing.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer f.refreshing.Release(1)
 	window := f.window
 	if widens && window == (journal.Window{}) {
 		return nil

@@ -69,16 +69,21 @@ func (s *Source) furthest(ctx context.Context, at place, scope Scope, maxEpoch i
 // atCompletePoint returns a partition as the complete point has it that the source's point names.
 // That only spares reading, so after a failure it returns the zero Partition.
 func (s *Source) atCompletePoint(ctx context.Context, at place) journal.Partition {
-	s.readComplete.Do(func() {
-		s.complete = map[journal.Key]journal.Partition{}
-		point, err := journal.FindPoint(ctx, s.Reader.Backup, s.Point.Name.Complete)
-		if err != nil {
-			return
-		}
-		for other := range placesOf(point) {
-			s.complete[other.key()] = other.partition()
-		}
-	})
+	if err := s.readingComplete.Acquire(ctx, 1); err != nil {
+		return journal.Partition{}
+	}
+	defer s.readingComplete.Release(1)
+	if s.complete != nil {
+		return s.complete[at.key()]
+	}
+	s.complete = map[journal.Key]journal.Partition{}
+	point, err := journal.FindPoint(ctx, s.Reader.Backup, s.Point.Name.Complete)
+	if err != nil {
+		return journal.Partition{}
+	}
+	for other := range placesOf(point) {
+		s.complete[other.key()] = other.partition()
+	}
 	return s.complete[at.key()]
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/bucket/journal"
@@ -44,8 +46,8 @@ type Source struct {
 	found map[journal.Key]*Found
 
 	// complete has the partitions of the complete point that Point names, once they have been needed.
-	readComplete sync.Once
-	complete     map[journal.Key]journal.Partition
+	readingComplete *semaphore.Weighted
+	complete        map[journal.Key]journal.Partition
 }
 
 // Open returns the source of a point, and reads the journal from some hours before it.
@@ -62,6 +64,7 @@ func newSource(bucket *rsm.Bucket, reader *fetch.Reader, life segment.UUID, tier
 	s := &Source{
 		Life: life, Reader: journal.Reader{Backup: bucket.Backup(life), Finished: reader},
 		bucket: bucket, tiered: map[segment.UUID]catalog.Topic{}, found: map[journal.Key]*Found{},
+		readingComplete: semaphore.NewWeighted(1),
 	}
 	for _, t := range tiered {
 		s.tiered[t.ID] = t

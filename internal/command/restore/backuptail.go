@@ -98,10 +98,10 @@ func (p *Partition) planTail(log *recovery.Log) {
 	last := spans[len(spans)-1].LastEpoch()
 	tail := &seed.Tail{End: log.End, Epoch: last.Epoch, Beyond: max(log.End-log.Cut, 0)}
 	for _, t := range log.Kept {
-		tail.Kept = append(tail.Kept, seed.Transaction{Producer: t.Producer, First: t.First, Last: t.Last})
+		tail.Kept = append(tail.Kept, t.Part())
 	}
 	for _, t := range log.CutOff {
-		tail.CutOff = append(tail.CutOff, seed.Transaction{Producer: t.Producer, First: t.First, Last: t.Last})
+		tail.CutOff = append(tail.CutOff, t.Part())
 		isListed := slices.ContainsFunc(p.Aborts, func(a Abort) bool { return a.Producer == t.Producer && t.First <= max(a.First, p.End) })
 		if !isListed {
 			p.Aborts = append(p.Aborts, Abort{Producer: t.Producer, First: t.First, Outcome: outcomeOf(t)})
@@ -139,7 +139,7 @@ func (p *Partition) setTail(tail *seed.Tail, spans []journal.Span) {
 func (p *Plan) replanTail(ctx context.Context, partition *Partition, chosen seed.Seed) ([]segment.Range, error) {
 	if partition.End == chosen.End {
 		partition.continueTransactions(func(open segment.OpenTransaction) bool {
-			return !slices.ContainsFunc(chosen.Records.CutOff, func(t seed.Transaction) bool { return t.Producer == open.Producer && t.First == open.First })
+			return !slices.ContainsFunc(chosen.Records.CutOff, func(t journal.Part) bool { return t.Producer == open.Producer && t.First == open.First })
 		})
 	}
 	if chosen.Tail() == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
 	"github.com/tierd/tierd/internal/seed"
@@ -50,7 +51,7 @@ func (p *Plan) records(partition Partition, s seed.Seed) *seed.Records {
 	}
 	for _, planned := range partition.planned {
 		for _, open := range planned.aborts {
-			r.CutOff = append(r.CutOff, seed.Transaction{Producer: open.Producer, First: open.First, Last: planned.Last})
+			r.CutOff = append(r.CutOff, journal.Part{Producer: open.Producer, First: open.First, Last: planned.Last})
 		}
 	}
 	return r

@@ -210,6 +210,9 @@ func (p *Plan) validateTopic(ctx context.Context, requested map[string]string) e
 			err = validate()
 		}
 	}
+	if p.State == Begun && errors.Is(err, kerr.TopicAlreadyExists) { // An attempt that has just died had asked for it.
+		return p.awaitTopic(ctx, func(admin.Topic) bool { return true })
+	}
 	if err != nil {
 		return fmt.Errorf("the cluster would refuse the topic %s: %w; "+
 			"--set KEY=VALUE changes a setting, and --set KEY= leaves it to the cluster", p.To, err)

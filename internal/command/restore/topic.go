@@ -28,11 +28,16 @@ func (p *Plan) createTopic(ctx context.Context, lock *restoreLock) error {
 		return fmt.Errorf("create %s: %w", p.To, err)
 	}
 	lock.command.Target = id
+	return p.awaitTopic(ctx, func(t admin.Topic) bool { return t.ID == id })
+}
+
+// awaitTopic returns once the Env's cluster has the new topic.
+func (p *Plan) awaitTopic(ctx context.Context, isIt func(admin.Topic) bool) error {
 	return retry.Do(ctx, stepTimeout, retryPause, func() error {
 		if err := p.env.Reach(ctx); err != nil {
 			return err
 		}
-		if p.env.Cluster.Topics[p.To].ID != id {
+		if topic, exists := p.env.Cluster.Topics[p.To]; !exists || !isIt(topic) {
 			return fmt.Errorf("the brokers have not heard of the topic %s", p.To)
 		}
 		return nil
