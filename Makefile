@@ -19,7 +19,7 @@ build:
 
 demo: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab
-	@.cache/tierd-lab demo --mode '$(MODE)' --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep)
+	@.cache/tierd-lab demo --mode '$(MODE)' --store '$(STORE)' $(if $(filter-out 0,$(KEEP)),--keep) $(if $(filter-out 0,$(BACKUP)),--backup)
 
 bench: build
 	go build -o .cache/tierd-lab ./cmd/tierd-lab

@@ -149,6 +149,26 @@ groups:
           command: tierd status
           runbook: docs/operating.md#tierdunexplaineddeletes
 
+      # Every broker reports the whole cluster's, and the lead daemon's figure is the freshest.
+      - alert: TierdBackupBehind
+        expr: min by (job) (tierd_backup_point_age_seconds) > 300
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: The cluster's backup has no complete restore point from the last 5 minutes.
+          description: If the cluster were lost now, so would be all that was written since. tierd status names the partitions that hold up the next point.
+          command: tierd status
+          runbook: docs/operating.md#tierdbackupbehind
+
+      - alert: TierdBackupIncomplete
+        expr: max by (job) (tierd_backup_warnings) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: The cluster's restore points leave something out, such as a group, a topic or a partition with no leader.
+          command: tierd status
+          runbook: docs/operating.md#tierdbackupincomplete
+
       # A refusal has an alert of its own, which names the cause.
       - alert: TierdNotReady
         expr: tierd_ready == 0 unless ignoring (cause) tierd_refused == 1

@@ -306,3 +306,37 @@ tests:
               summary: tierd on a has not been ready for 10 minutes.
               command: tierd doctor
               runbook: docs/operating.md#tierdnotready
+
+  - name: a backup is behind only if no broker knows of a recent point
+    interval: 1m
+    input_series:
+      - { series: 'tierd_backup_point_age_seconds{job="lost",instance="a"}', values: 10 310+60x10 }
+      - { series: 'tierd_backup_point_age_seconds{job="sound",instance="b"}', values: 10+0x11 }
+      - { series: 'tierd_backup_point_age_seconds{job="sound",instance="c"}', values: 400+60x11 }
+    alert_rule_test:
+      - { alertname: TierdBackupBehind, eval_time: 5m }
+      - alertname: TierdBackupBehind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: page, job: lost }
+            exp_annotations:
+              summary: The cluster's backup has no complete restore point from the last 5 minutes.
+              description: If the cluster were lost now, so would be all that was written since. tierd status names the partitions that hold up the next point.
+              command: tierd status
+              runbook: docs/operating.md#tierdbackupbehind
+
+  - name: what a restore point leaves out for long is a ticket
+    interval: 1m
+    input_series:
+      - { series: 'tierd_backup_warnings{job="hidden",instance="a"}', values: 1+0x20 }
+      - { series: 'tierd_backup_warnings{job="restarting",instance="b"}', values: 1+0x5 0+0x15 }
+    alert_rule_test:
+      - { alertname: TierdBackupIncomplete, eval_time: 10m }
+      - alertname: TierdBackupIncomplete
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: hidden }
+            exp_annotations:
+              summary: The cluster's restore points leave something out, such as a group, a topic or a partition with no leader.
+              command: tierd status
+              runbook: docs/operating.md#tierdbackupincomplete

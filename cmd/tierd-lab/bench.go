@@ -33,7 +33,7 @@ type phase struct {
 }
 
 // The phases that compare the subjects, in order. Those from "restart" on restart the brokers.
-// After them come [historyPhase] and [largePhases].
+// After them come [historyPhase], [backupPhase] and [largePhases].
 var phases = []phase{
 	{"main", (*bench).main}, {"beside", (*bench).beside}, {"gateway", (*bench).gateway}, {"tenfold", (*bench).tenfold},
 	{"replica", (*bench).replica}, {"restore", (*bench).restore}, {"metadata", (*bench).metadata},
@@ -47,7 +47,7 @@ func benchCommand() *cobra.Command {
 	for _, p := range phases {
 		names = append(names, p.name)
 	}
-	names = append(names, historyPhase)
+	names = append(names, historyPhase, backupPhase)
 	for _, p := range largePhases {
 		names = append(names, p.name)
 	}
@@ -116,6 +116,12 @@ func (b *bench) run(ctx context.Context, only []string) (err error) {
 		announce(historyPhase)
 		if err := b.history(ctx); err != nil {
 			return fmt.Errorf("%s: %w", historyPhase, err)
+		}
+	}
+	if slices.Contains(only, backupPhase) {
+		announce(backupPhase)
+		if err := b.backup(ctx); err != nil {
+			return fmt.Errorf("%s: %w", backupPhase, err)
 		}
 	}
 	return b.runLarge(ctx, only)

@@ -23,44 +23,50 @@ const (
 	year        = 365 * 24 * time.Hour
 )
 
+type demoFlags struct {
+	store, mode  string
+	keep, backup bool
+}
+
 type demo struct {
 	bucket  *lab.Bucket
+	options lab.ClusterOptions
 	cluster *lab.Cluster
 	client  *kgo.Client
 	began   time.Time
 }
 
 func demoCommand() *cobra.Command {
-	var store, mode string
-	var keep bool
+	var f demoFlags
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Tier a year of records, and read them back",
-		RunE:  func(cmd *cobra.Command, _ []string) error { return runDemo(cmd.Context(), store, mode, keep) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return runDemo(cmd.Context(), f) },
 	}
-	cmd.Flags().StringVar(&store, "store", lab.Embedded, "embedded, minio, seaweedfs, azure or gcs")
-	cmd.Flags().StringVar(&mode, "mode", "plugin", "plugin or offload")
-	cmd.Flags().BoolVar(&keep, "keep", false, "go on running until Ctrl-C")
+	cmd.Flags().StringVar(&f.store, "store", lab.Embedded, "embedded, minio, seaweedfs, azure or gcs")
+	cmd.Flags().StringVar(&f.mode, "mode", "plugin", "plugin or offload")
+	cmd.Flags().BoolVar(&f.keep, "keep", false, "go on running until Ctrl-C")
+	cmd.Flags().BoolVar(&f.backup, "backup", false, "then destroy the cluster, and restore it from its backup")
 	return cmd
 }
 
-func runDemo(ctx context.Context, kind, mode string, keep bool) error {
+func runDemo(ctx context.Context, f demoFlags) error {
 	var o lab.ClusterOptions
-	switch mode {
+	switch f.mode {
 	case "plugin":
 		o.Settings = lab.Plugin(filepath.Join(lab.Root(), "bin/tierd-plugin.jar"))
 	case "offload":
-		o.Offload = filepath.Join(lab.Root(), "bin/tierd")
+		o.Offload = program()
 	default:
-		return fmt.Errorf("the mode %q is unknown; use plugin or offload", mode)
+		return fmt.Errorf("the mode %q is unknown; use plugin or offload", f.mode)
 	}
 	dir, err := os.MkdirTemp("", "tierd-demo-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	fmt.Printf("Starting the %s store, and Kafka %s with tierd in %s mode\n", kind, lab.KafkaVersion, mode)
-	store, err := lab.StartStore(ctx, kind, dir)
+	fmt.Printf("Starting the %s store, and Kafka %s with tierd in %s mode\n", f.store, lab.KafkaVersion, f.mode)
+	store, err := lab.StartStore(ctx, f.store, dir)
 	if err != nil {
 		return err
 	}
@@ -70,33 +76,55 @@ func runDemo(ctx context.Context, kind, mode string, keep bool) error {
 		return err
 	}
 	o.Dir, o.Settings = dir, o.Settings.With(d.bucket.SettingsAt(store.Endpoint()))
-	if d.cluster, err = lab.NewCluster(ctx, o); err != nil {
+	steps := []func(context.Context) error{d.write, d.watch, d.timeFetches, d.readBack}
+	if f.backup {
+		o.Settings = o.Settings.With(demoBackup)
+		steps = append(steps, d.takeOrders, d.destroy, d.restore, d.goOn)
+	}
+	d.options = o
+	defer d.stop()
+	if err := d.startCluster(ctx); err != nil {
 		return err
 	}
-	defer d.cluster.Kill()
-	if err := d.cluster.Start(ctx); err != nil {
-		return err
-	}
-	broker := d.cluster.Brokers[0]
-	defer broker.Stop() // An orderly stop ends its daemon before this program ends.
-	if d.client, err = d.cluster.Client(); err != nil {
-		return err
-	}
-	defer d.client.Close()
-
-	steps, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	bounded, cancel := context.WithTimeout(ctx, 8*time.Minute)
 	defer cancel()
-	for _, step := range []func(context.Context) error{d.write, d.watch, d.timeFetches, d.readBack} {
-		if err := step(steps); err != nil {
-			return fmt.Errorf("%w\nThe broker's log:\n%s", err, broker.Log())
+	for _, step := range steps {
+		if err := step(bounded); err != nil {
+			return fmt.Errorf("%w\nThe broker's log:\n%s", err, d.broker().Log())
 		}
 	}
-	if keep {
+	if f.keep {
 		fmt.Printf("\nKafka     %s, topic %s\nStore     %s, bucket %s\nSettings  %s, with the store's keys\nCtrl-C stops it all.\n",
-			broker.Addr, demoTopic, store.Endpoint(), d.bucket.Name, broker.File())
+			d.broker().Addr, demoTopic, store.Endpoint(), d.bucket.Name, d.broker().File())
 		<-ctx.Done()
 	}
 	return nil
+}
+
+func (d *demo) broker() *lab.Broker { return d.cluster.Brokers[0] }
+
+func (d *demo) startCluster(ctx context.Context) error {
+	cluster, err := lab.NewCluster(ctx, d.options)
+	if err != nil {
+		return err
+	}
+	d.cluster = cluster
+	if err := cluster.Start(ctx); err != nil {
+		return err
+	}
+	d.client, err = cluster.Client()
+	return err
+}
+
+// stop is called after a start that failed too.
+func (d *demo) stop() {
+	if d.client != nil {
+		d.client.Close()
+		d.broker().Stop() // An orderly stop ends its daemon before this program ends.
+	}
+	if d.cluster != nil {
+		d.cluster.Kill()
+	}
 }
 
 func (d *demo) dateOf(offset int64) time.Time {
@@ -128,7 +156,7 @@ func (d *demo) watch(ctx context.Context) error {
 		for _, size := range objects {
 			remote += size
 		}
-		files := d.cluster.Brokers[0].LocalSegments(demoTopic, 0)
+		files := d.broker().LocalSegments(demoTopic, 0)
 		for _, file := range files {
 			if info, err := os.Stat(file); err == nil {
 				local += info.Size()

@@ -30,6 +30,8 @@ type shaper struct {
 	gets, downloaded, manifests, busy atomic.Int64
 	requests, lists                   atomic.Int64
 	indexGets, indexBytes             atomic.Int64
+	uploaded                          atomic.Int64
+	journalWrites                     atomic.Int64 // These are all of a backup's, but for its segments.
 	chain                             atomic.Int64 // It is the number of round trips in series.
 	shapesAll                         atomic.Bool  // Unless it is set, only the objects of segments are slowed and counted.
 	silent                            atomic.Bool  // While it is set, every request waits.
@@ -105,6 +107,10 @@ func (s *shaper) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 		s.gets.Add(1)
 	default:
 		s.firstWrite.CompareAndSwap(0, time.Now().UnixNano())
+		s.uploaded.Add(max(r.ContentLength, 0))
+		if strings.HasPrefix(request.Key, backupFolder) && !strings.Contains(request.Key, "/segments/") {
+			s.journalWrites.Add(1)
+		}
 	}
 	if r.Method == http.MethodGet && strings.HasSuffix(request.Key, ".indexes") {
 		s.indexGets.Add(1)

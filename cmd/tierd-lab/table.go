@@ -98,6 +98,14 @@ var (
 	indexGets  = row("64 segments with 5 MiB of indexes, read side by side: GETs of indexes for each")
 	indexBytes = row("64 segments with 5 MiB of indexes: downloaded, % of the indexes")
 	idleRate   = row("2,000 idle partitions: requests a second to the broker")
+
+	fewPartitionWrites  = row("Backup of 10 partitions: writes in an interval")
+	manyPartitionWrites = row("Backup of 1,000 partitions: writes in an interval")
+	backupUploads       = row("Backup: bytes uploaded for each byte produced, with those of tiering")
+	backupCPU           = row("Backup: more CPU of broker and daemon, s/GB")
+	backupMemory        = row("Backup: more peak memory of the daemon, MiB")
+	backupGrowth        = row("Backup under steady load: its size, % of that 40 s before")
+	backupRestoreSpeed  = row("Restore of an untiered topic from the backup, MB/s")
 )
 
 // percentile is the value that the given share of values does not exceed.
