@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strconv"
 	"strings"
 	"time"
 
@@ -81,6 +82,21 @@ func journalName(written time.Time) string {
 	return fmt.Sprintf("%s%013d", journalFolder, written.UnixMilli())
 }
 
+func journalObjectName(written time.Time, broker int32, token string) string {
+	return fmt.Sprintf("%s.%d.%s", journalName(written), broker, token)
+}
+
+// parseJournalObject reverses journalObjectName.
+func parseJournalObject(o rsm.Object) (_ *Object, ok bool) {
+	var writtenText, token string
+	var broker int32
+	// A bad field fails the comparison below. The time is scanned as text, or a leading zero would make it octal.
+	_ = scanName(strings.TrimPrefix(o.Key, journalFolder), &writtenText, &broker, &token)
+	written, _ := strconv.ParseInt(writtenText, 10, 64)
+	listed := &Object{Object: o, Written: time.UnixMilli(written)}
+	return listed, journalObjectName(listed.Written, broker, token) == o.Key
+}
+
 // A Window chooses journal objects by when they were written. A zero time sets no limit.
 type Window struct {
 	From time.Time `json:"from,omitzero"`
@@ -99,11 +115,10 @@ func ListJournal(ctx context.Context, b rsm.Backup, w Window) iter.Seq2[*Object,
 				yield(nil, err)
 				return
 			}
-			var ms int64
-			if _, err := fmt.Sscanf(o.Key, journalFolder+"%d.", &ms); err != nil {
+			listed, ok := parseJournalObject(o)
+			if !ok {
 				continue
 			}
-			listed := &Object{Object: o, Written: time.UnixMilli(ms)}
 			isBeyond := !w.To.IsZero() && listed.Written.After(w.To)
 			if isBeyond || !yield(listed, nil) {
 				return

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/tierd/tierd/rsm"
@@ -46,7 +45,7 @@ func (d *Draft) Seal(ctx context.Context, b rsm.Backup, broker int32) (*Sealed, 
 	if err != nil {
 		return nil, err
 	}
-	s := &Sealed{writer: w, name: fmt.Sprintf("%s.%d.%s", journalName(time.Now()), broker, token())}
+	s := &Sealed{writer: w, name: journalObjectName(time.Now(), broker, token())}
 	var joined []byte
 	for _, k := range d.keys {
 		for pieces := d.pieces[k]; len(pieces) > 0; {
