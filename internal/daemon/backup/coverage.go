@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/rsm"
+	"github.com/tierd/tierd/segment"
 )
 
 // A coverage is the offsets that a backup's objects hold, as listings have shown. It keeps them merged, and so is small. It is safe for concurrent use.
@@ -107,6 +108,20 @@ func (c *coverage) stretches(key journal.Key) []journal.Stretch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Concat(c.segments[key], c.journal[key])
+}
+
+// hasTopic reports whether anything is held of a topic.
+func (c *coverage) hasTopic(id segment.UUID) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, held := range []map[journal.Key][]journal.Stretch{c.journal, c.segments} {
+		for key := range held {
+			if key.TopicID == id {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // inSegments returns what the backup segments hold of a partition. It must not be changed.

@@ -90,18 +90,24 @@ func (w *sweeper) readNeeds(ctx context.Context, newestFirst []journal.PointName
 	// The last point before the grace stays too, as it is the one to restore for a time just within the grace.
 	oldest = min(oldest+1, len(newestFirst)-1)
 	w.oldBefore = slices.MinFunc([]time.Time{expiry, newestFirst[oldest].Time()}, time.Time.Compare).Add(-w.SegmentAge)
+	// With no point from before the grace, either the backup is young, or the listing has missed the points that need the old objects.
+	if !newestFirst[oldest].Time().Before(expiry) {
+		w.oldBefore = time.Time{}
+	}
+	// A lead daemon whose listing has missed points does not know the newest complete one. So the point that names it stays too.
+	naming := slices.MaxFunc(newestFirst, func(a, b journal.PointName) int { return cmp.Compare(a.Complete.Serial, b.Complete.Serial) })
 	for _, name := range newestFirst[oldest+1:] {
-		if name.PointID != newest.Complete {
+		if name.PointID != naming.Complete && name != naming {
 			expired = append(expired, name)
 		}
 	}
 	if err := w.addNeeds(ctx, newestFirst[oldest].PointID, asOldest); err != nil {
 		return nil, err
 	}
-	if err := w.addNeeds(ctx, newest.PointID, asNewest); err != nil || newest.Complete.IsZero() {
+	if err := w.addNeeds(ctx, newest.PointID, asNewest); err != nil || naming.Complete.IsZero() {
 		return expired, err
 	}
-	return expired, w.addNeeds(ctx, newest.Complete, asComplete)
+	return expired, w.addNeeds(ctx, naming.Complete, asComplete)
 }
 
 // A role is why a point's needs count.
@@ -312,7 +318,8 @@ func (w *sweeper) deleteGarbage(ctx context.Context, atLeast int) error {
 			return errors.New("the metadata topic has been made anew")
 		}
 		for source := range rlmm.KeptSources(lives) {
-			if w.needs[journal.Key{TopicID: source}] != nil {
+			// The grace of a deleted topic may end while it is restored, and then only its objects show that it is ours.
+			if w.needs[journal.Key{TopicID: source}] != nil || w.coverage.hasTopic(source) {
 				return errRestoreSource
 			}
 		}
