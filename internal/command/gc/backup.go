@@ -69,11 +69,20 @@ func (c *Collector) CollectBackup(ctx context.Context, life segment.UUID) (Backu
 	return tally, nil
 }
 
-// topicsOf returns the ids of the topics of a backup's newest point. It fails if that cannot be read, as a restore may be reading them.
+// topicsOf returns the ids of the topics that have backup segments, or are in the backup's newest
+// point. It fails if that cannot be read, as a restore may be reading them.
 func topicsOf(ctx context.Context, backup rsm.Backup) (ids []segment.UUID, _ error) {
+	for ofTopic, err := range journal.ListAllSegments(ctx, backup) {
+		if err != nil {
+			return nil, err
+		}
+		for key := range ofTopic {
+			ids = append(ids, key.TopicID)
+		}
+	}
 	newest, err := journal.ReadNewest(ctx, backup)
 	if err != nil || newest == nil {
-		return nil, err
+		return ids, err
 	}
 	for _, topic := range newest.Topics {
 		ids = append(ids, topic.ID)
