@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -118,7 +119,9 @@ func (r *rig) namedMetricsExist(t *testing.T) {
 	manual := readText(t, deployFile("../docs/operating.md"))
 	names := regexp.MustCompile(`\btierd_[a-z_]+`)
 	for _, name := range names.FindAllString(readText(t, deployFile("alerts.yml"))+readText(t, deployFile("dashboard.json"))+manual, -1) {
-		if len(grep(metrics, "^(# TYPE )?"+name+"[ {]")) == 0 {
+		// A daemon has these only with backup on, and the tests of the backup look for them.
+		needsBackup := slices.Contains(backupMetrics, name)
+		if !needsBackup && len(grep(metrics, "^(# TYPE )?"+name+"[ {]")) == 0 {
 			t.Errorf("%s is named, and does not exist", name)
 		}
 	}

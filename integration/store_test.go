@@ -143,12 +143,19 @@ func TestPartsCarryAChecksumThatTheStoreChecks(t *testing.T) {
 			proxy.SetFault(nil)
 			upload, err := s.Begin(ctx, key)
 			check(t, err)
-			proxy.SetFault(once(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			checkAndAlter := func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				if r.Header.Get(c.want) == "" || r.Header.Get(crc) != "" && r.Header.Get(md5) != "" {
-					t.Errorf("%s: a part carries %v, want only %s", key, r.Header, c.want)
+					t.Errorf("%s: an upload carries %v, want only %s", key, r.Header, c.want)
 				}
 				lab.FlipByte(w, r, next)
-			}))
+			}
+			large := strings.Repeat("large", 1<<18)
+			proxy.SetFault(once(checkAndAlter))
+			check(t, s.Put(ctx, "large-"+key, fake.Body([]byte(large))))
+			if got, err := b.Get(ctx, "large-"+key); string(got) != large {
+				t.Errorf("%s: a large object is stored altered: %v", key, err)
+			}
+			proxy.SetFault(once(checkAndAlter))
 			tag, err := s.PutPart(ctx, key, upload, 1, fake.Body([]byte("whole")))
 			check(t, err)
 			check(t, s.Complete(ctx, key, upload, []string{tag}))

@@ -52,18 +52,20 @@ type topic struct {
 }
 
 type partition struct {
-	topic           *topic
-	id              segment.Partition
-	replicas        []*localLog
-	inSync          []*localLog
-	leader          *localLog // nil while it has none
-	epoch           int32
-	last            *record   // of the last leader's log
-	records         []*record // all that were ever acknowledged
-	lastServed      map[*record]bool
-	noteWasAway     bool
-	droppedUncopied bool  // by a leader with no plugin
-	position        int64 // of a group that reads it
+	topic             *topic
+	id                segment.Partition
+	replicas          []*localLog
+	inSync            []*localLog
+	leader            *localLog // nil while it has none
+	epoch             int32
+	last              *record   // of the last leader's log
+	records           []*record // all that were ever acknowledged
+	lastServed        map[*record]bool
+	noteWasAway       bool
+	manifestsWereAway bool  // all at once
+	hadBareLeader     bool  // one with no plugin
+	droppedUncopied   bool  // by a leader with no plugin
+	position          int64 // of a group that reads it
 }
 
 func (p *partition) w() *world { return p.topic.cluster.w }
@@ -72,6 +74,20 @@ func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic, p.id.
 
 func (p *partition) noteKey() string {
 	return fmt.Sprintf("%stierd-topics/%s-%s/%d.json", rightPrefix, p.id.Topic, p.id.TopicID, p.id.Index)
+}
+
+// hasAllManifestsIn reports whether p has a manifest, and none that is not among keys.
+func (p *partition) hasAllManifestsIn(keys []string) (hasOne bool) {
+	folder := fmt.Sprintf("%s%s-%s/%d/", rightPrefix, p.id.Topic, p.id.TopicID, p.id.Index)
+	for key := range p.w().stores[rightBucket].TopicObjects() {
+		if strings.HasPrefix(key, folder) && strings.HasSuffix(key, "manifest") {
+			if !slices.Contains(keys, key) {
+				return false
+			}
+			hasOne = true
+		}
+	}
+	return hasOne
 }
 
 func (t *topic) String() string { return fmt.Sprintf("%s/%s(%.4s)", t.cluster.name, t.name, t.id) }
@@ -210,6 +226,7 @@ func (t *topic) delete() {
 func (p *partition) elect(l *localLog) {
 	p.leader = l
 	p.epoch++
+	p.hadBareLeader = p.hadBareLeader || !l.broker.hasPlugin()
 	if !slices.Contains(p.inSync, l) {
 		p.inSync = []*localLog{l}
 		p.undo(l.last)

@@ -59,10 +59,11 @@ func (p *partition) readOld(offset int64) (next int64, err error) {
 
 // hadNoWitness reports whether a daemon may have seen nothing that showed that p had been tiered. An
 // offload broker does not know it, so that takes the loss of the metadata, and a store that lacks all of p.
-// In either mode, a lost tail goes unseen if the store has only pretended to take its end.
+// A leader with no plugin does not know it either. In either mode, a lost tail goes unseen if the store has only pretended to take its end.
 func (p *partition) hadNoWitness() bool {
 	c := p.topic.cluster
-	return c.lostMetadata && (c.lostAnEnd || (c.offload && (c.usedWrongStore || p.noteWasAway)))
+	leaderDidNotKnow := !c.offload && p.hadBareLeader && p.manifestsWereAway
+	return c.lostMetadata && (c.lostAnEnd || leaderDidNotKnow || (c.offload && (c.usedWrongStore || p.noteWasAway)))
 }
 
 func (l *localLog) fetchThroughPlugin(offset int64) ([]byte, error) {

@@ -314,6 +314,7 @@ func (f *fault) hideObjects() {
 	for _, c := range f.clusters {
 		for _, p := range c.partitions() {
 			p.noteWasAway = p.noteWasAway || slices.Contains(hidden, p.noteKey())
+			p.manifestsWereAway = p.manifestsWereAway || p.hasAllManifestsIn(hidden)
 		}
 	}
 	f.misled = true

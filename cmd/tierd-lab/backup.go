@@ -23,7 +23,7 @@ const (
 	steadyRate = 10_000_000
 )
 
-// A backupBench measures the backup on a broker of its own, one mode after the other.
+// A backupBench measures the backup on a broker of its own. It is in plugin mode, and the backup works the same in the other.
 type backupBench struct {
 	*subject
 	scale
@@ -31,19 +31,13 @@ type backupBench struct {
 }
 
 func (b *bench) backup(ctx context.Context) error {
-	for _, column := range []*subject{b.plugin, b.offload} {
-		m := &backupBench{subject: newSubject(column.name, true, column.options), scale: scale(b.mb), column: column}
-		err := m.run(ctx, b.store, filepath.Join(b.dir, column.name+"-backup"))
-		m.stop()
-		if err != nil || b.mb < fullSize { // A smaller run only shows that the phase works.
-			return err
-		}
-	}
-	return nil
+	m := &backupBench{subject: newSubject(b.plugin.name, true, b.plugin.options), scale: scale(b.mb), column: b.plugin}
+	defer m.stop()
+	return m.run(ctx, b.store, filepath.Join(b.dir, backupPhase))
 }
 
 func (m *backupBench) run(ctx context.Context, store lab.Store, dir string) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
 	if err := m.layOut(ctx, store, dir); err != nil {
 		return err
@@ -58,6 +52,10 @@ func (m *backupBench) run(ctx context.Context, store lab.Store, dir string) erro
 		}
 	}
 	return nil
+}
+
+func (m *backupBench) interval() time.Duration {
+	return max(m.scaledTime(10*time.Second), 500*time.Millisecond)
 }
 
 func backupSettings(interval, segment, grace time.Duration) lab.Settings {
@@ -129,16 +127,17 @@ type cost struct {
 	sizes [2]float64
 }
 
-// steadyLoad runs the same load with backup off and on. Its times are short, so that the backup's size levels off within minutes.
+// steadyLoad runs the same load with backup off and on. The interval is the default, and the other times are short, so that
+// the backup's size levels off within minutes. Each broker's JVM has settled by the time that it is measured.
 func (m *backupBench) steadyLoad(ctx context.Context) error {
-	off, err := m.costOf(ctx, 30*time.Second)
+	off, err := m.costOf(ctx, 120*time.Second)
 	if err != nil {
 		return err
 	}
-	if err := m.restartWith(ctx, backupSettings(2*time.Second, 10*time.Second, 20*time.Second)); err != nil {
+	if err := m.restartWith(ctx, backupSettings(m.interval(), 5*m.interval(), 5*m.interval())); err != nil {
 		return err
 	}
-	on, err := m.costOf(ctx, 100*time.Second)
+	on, err := m.costOf(ctx, 240*time.Second)
 	if err != nil {
 		return err
 	}
@@ -150,7 +149,7 @@ func (m *backupBench) steadyLoad(ctx context.Context) error {
 }
 
 func (m *backupBench) costOf(ctx context.Context, warmUp time.Duration) (c cost, _ error) {
-	const half, samples = 40 * time.Second, 10
+	const half, samples = 50 * time.Second, 10
 	retention := lab.Settings{"retention.ms": "40000", "segment.bytes": "8388608"}
 	untiered, err := m.create(ctx, 4, retention)
 	if err != nil {
@@ -188,7 +187,7 @@ func (m *backupBench) costOf(ctx context.Context, warmUp time.Duration) (c cost,
 // manyPartitions writes to each of them in every interval, under the default settings.
 func (m *backupBench) manyPartitions(ctx context.Context) error {
 	const rate, intervals = 500_000, 6
-	interval := max(m.scaledTime(10*time.Second), 500*time.Millisecond)
+	interval := m.interval()
 	if err := m.restartWith(ctx, backupSettings(interval, time.Hour, 24*time.Hour)); err != nil {
 		return err
 	}

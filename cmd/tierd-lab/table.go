@@ -104,7 +104,7 @@ var (
 	backupUploads       = row("Backup: bytes uploaded for each byte produced, with those of tiering")
 	backupCPU           = row("Backup: more CPU of broker and daemon, s/GB")
 	backupMemory        = row("Backup: more peak memory of the daemon, MiB")
-	backupGrowth        = row("Backup under steady load: its size, % of that 40 s before")
+	backupGrowth        = row("Backup under steady load: its size, % of that 50 s before")
 	backupRestoreSpeed  = row("Restore of an untiered topic from the backup, MB/s")
 )
 

@@ -128,6 +128,8 @@ type Tail struct {
 	// Missing and CutOff are as in [Records].
 	Missing int64          `json:"missing,omitempty"`
 	CutOff  []journal.Part `json:"cutOff,omitempty"`
+	// Gaps reaches from the first offset that is missing to the last.
+	Gaps segment.Range `json:"gaps,omitzero"`
 }
 
 // Want returns the log of a seed's tail.

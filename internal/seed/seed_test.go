@@ -45,6 +45,7 @@ func TestTheGoldenCommands(t *testing.T) {
 	records := &Records{Bytes: 900, Epoch: 4, EpochStart: 60, Missing: 2, CutOff: []journal.Part{{Producer: 7, First: 65, Last: 69}}}
 	withTail := &Records{Bytes: 900, Epoch: 4, EpochStart: 69, Shared: true, Tail: &Tail{
 		End: 90, Epoch: 5, Beyond: 4, Kept: []journal.Part{{Producer: 8, First: 80, Last: 89}}, Missing: 1, CutOff: []journal.Part{{Producer: 7, First: 65, Last: 79}},
+		Gaps: segment.Range{First: 75, Last: 75},
 	}}
 	backup := &Backup{
 		Life: segment.UUID{3}, Point: journal.PointID{Serial: 12, TimeMs: 11}, Window: journal.Window{From: time.Unix(1, 0).UTC(), To: time.Unix(2, 0).UTC()},

@@ -21,8 +21,11 @@ import (
 )
 
 // Every store checks an MD5, but that is most of the CPU that an upload takes.
-// A CRC32C costs next to nothing, but some stores accept any. So parts carry a
-// CRC32C only where the store has been seen to refuse a wrong one.
+// A CRC32C costs next to nothing, but some stores accept any. So parts, and large objects
+// that are sent whole, carry a CRC32C only where the store has been seen to refuse a part with a wrong one.
+
+// largeObject is the size from which the MD5 of an object is worth saving.
+const largeObject = 1 << 20
 
 // A checksumKind says which checksum the parts of an upload carry.
 type checksumKind string
@@ -49,6 +52,11 @@ type checksumChoice struct {
 	// trial is held while the store is tried.
 	trial  sync.Mutex
 	latest atomic.Pointer[verdict]
+}
+
+func (c *checksumChoice) isCRC() bool {
+	v := c.latest.Load()
+	return v.holds() && v.checksum == checksumCRC32C
 }
 
 // isMismatch reports whether the store says that a body is not what was sent.

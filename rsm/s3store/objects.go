@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
 	"github.com/tierd/tierd/rsm"
@@ -20,10 +21,17 @@ import (
 func (s *Store) Put(ctx context.Context, key string, body rsm.Body) error {
 	ctx, cancel := s.withCallTimeout(ctx)
 	defer cancel()
-	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+	in := &s3.PutObjectInput{
 		Bucket: s.bucket, Key: &key, StorageClass: s.class, ServerSideEncryption: s.encryption, SSEKMSKeyId: s.kmsKey,
-		Body: body, ContentLength: new(int64(len(body.Content))), ContentMD5: md5Of(body.Content),
-	}, unsignedPayload)
+		Body: body, ContentLength: new(int64(len(body.Content))),
+	}
+	if len(body.Content) >= largeObject && s.checksum.isCRC() {
+		in.ChecksumAlgorithm = types.ChecksumAlgorithmCrc32c
+		in.ChecksumCRC32C = crcOf(body.Content)
+	} else {
+		in.ContentMD5 = md5Of(body.Content)
+	}
+	_, err := s.client.PutObject(ctx, in, unsignedPayload)
 	return s.explain(err)
 }
 

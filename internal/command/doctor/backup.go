@@ -48,5 +48,5 @@ func (c *checker) checkBackup(ctx context.Context) {
 	default:
 		c.add(backupCheck, OK, "its newest restore point is %s old", human.Age(health.Complete))
 	}
-	c.add(backupCheck, OK, "the brokers' credentials can erase it, unless the bucket keeps old versions that they may not delete; see docs/backup.md#what-it-does-not-protect-against")
+	c.add(backupCheck, OK, "the brokers' credentials can erase it, unless the bucket keeps old versions that they may not delete; see docs/recovery.md#what-a-backup-does-not-protect-against")
 }

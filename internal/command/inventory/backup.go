@@ -21,7 +21,7 @@ type Backup struct {
 	// Oldest is the time of the oldest restore point, and Newest that of the newest one which is known to be complete.
 	Oldest time.Time `json:"oldestRestorePoint,omitzero"`
 	Newest time.Time `json:"restorePoint,omitzero"`
-	Cost   float64   `json:"costPerMonth"`
+	Cost   float64   `json:"monthlyCost"`
 }
 
 // Backups returns those in the bucket, the one with the newest restore point first. It leaves Cost to the caller.

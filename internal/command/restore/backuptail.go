@@ -122,6 +122,10 @@ func outcomeOf(t journal.Transaction) string {
 
 func (p *Partition) setTail(tail *seed.Tail, spans []journal.Span) {
 	tail.Missing = journal.Missing(spans)
+	tail.Gaps = segment.Range{}
+	if holes := journal.Holes(spans); len(holes) > 0 {
+		tail.Gaps = segment.Range{First: holes[0].First, Last: holes[len(holes)-1].Last}
+	}
 	p.tail = tail
 	p.tailSpans = spans
 	p.segmentsEnd = p.End
@@ -154,11 +158,16 @@ func (p *Plan) replanTail(ctx context.Context, partition *Partition, chosen seed
 	}
 	partition.setTail(new(*chosen.Tail()), spans)
 	partition.keepFrom = p.backup.keepFrom(*partition)
-	// A topic that exists has its tail already, whatever the backup has lost since.
-	if p.targetExists() && partition.tail.Missing != chosen.Tail().Missing {
-		return nil, nil
-	}
 	gaps := journal.Holes(spans)
+	// A topic that exists has its tail already, whatever the backup has lost or regained since.
+	first := chosen.Tail()
+	hasChanged := partition.tail.Missing != first.Missing || partition.tail.Gaps != first.Gaps
+	if p.targetExists() && hasChanged {
+		gaps = nil
+		if first.Missing > 0 {
+			gaps = []segment.Range{first.Gaps}
+		}
+	}
 	partition.Gaps = append(partition.Gaps, gaps...)
 	return gaps, nil
 }

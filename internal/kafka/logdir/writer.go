@@ -7,6 +7,8 @@ import (
 	"math"
 	"os"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/segment"
 )
@@ -17,6 +19,8 @@ const (
 	writeBufferSize = 256 << 10
 	// segmentSize is where a segment ends at the latest, give or take a batch.
 	segmentSize = 512 << 20
+	// syncSize is after how many bytes a sync begins, so that the disk works while more is downloaded.
+	syncSize = 16 << 20
 )
 
 // A Writer writes a log that a broker can adopt as it is, with all batches in leader epoch 0. It writes
@@ -127,6 +131,9 @@ type segmentWriter struct {
 	file   *os.File
 	log    *bufio.Writer
 	size   int64
+	// syncs runs one sync at a time, and syncedAt is the size at which the last began.
+	syncs    errgroup.Group
+	syncedAt int64
 
 	offsetIndex, timeIndex []byte
 	// indexedAt is the position of the last batch that has an entry in the offset index.
@@ -142,10 +149,12 @@ func newSegmentWriter(f Folder, base int64) (*segmentWriter, error) {
 		return nil, err
 	}
 	const noTimestamp = -1
-	return &segmentWriter{
+	s := &segmentWriter{
 		folder: f, base: base, file: file, log: bufio.NewWriterSize(file, writeBufferSize),
 		newest: segment.Batch{MaxTimestamp: noTimestamp}, indexedTime: noTimestamp,
-	}, nil
+	}
+	s.syncs.SetLimit(1)
+	return s, nil
 }
 
 func (s *segmentWriter) write(b segment.Batch, data []byte) error {
@@ -157,6 +166,9 @@ func (s *segmentWriter) write(b segment.Batch, data []byte) error {
 		s.offsetIndex = binary.BigEndian.AppendUint32(s.offsetIndex, uint32(s.size))
 		s.indexedAt = s.size
 		s.indexNewest()
+	}
+	if s.size-s.syncedAt >= syncSize && s.syncs.TryGo(s.file.Sync) {
+		s.syncedAt = s.size
 	}
 	s.size += b.Size
 	_, err := s.log.Write(data)
@@ -176,7 +188,7 @@ func (s *segmentWriter) indexNewest() {
 func (s *segmentWriter) close() error {
 	s.indexNewest()
 	return errors.Join(
-		s.log.Flush(), s.file.Sync(), s.file.Close(),
+		s.log.Flush(), s.syncs.Wait(), s.file.Sync(), s.file.Close(),
 		writeSynced(s.folder.File(s.base, ".index"), s.offsetIndex),
 		writeSynced(s.folder.File(s.base, ".timeindex"), s.timeIndex),
 	)
