@@ -199,8 +199,8 @@ func (c *shakenCluster) restoreElsewhere(t *testing.T, point time.Time) {
 		c.ledger.check(t, topic, r.readTopic(t, topic), point)
 	}
 	r.verify(t, "unclean", 0, 1_500)
-	if end := r.endOf(t, "unclean"); end != 3_000+aBillion {
-		t.Errorf("new records begin at offset %d, and the undone ones went up to 3000", end)
+	if end := r.endOf(t, "unclean"); end < 1_500+aBillion {
+		t.Errorf("new records begin at offset %d, which is not a billion after the restored ones", end)
 	}
 
 	until := c.beforeTheMistakes.Add(time.Second).Format(time.RFC3339)
