@@ -176,6 +176,9 @@ func (l lister) listBackups(backups []inventory.Backup, followsTable bool) {
 	l.out.columns("BACKUP OF LIFE", "CLUSTER", "TOPICS", "OBJECTS", "SIZE", "OLDEST POINT", "NEWEST POINT", "PER MONTH")
 	for _, b := range backups {
 		b.Cost = float64(b.Bytes) / gibibyte * l.price
+		if b.Damage != nil {
+			warn(b.Damage)
+		}
 		l.out.object(b)
 		l.out.row(b.Life, b.ClusterID, b.Topics, b.Objects, human.Bytes(b.Bytes), human.Time(b.Oldest), human.Time(b.Newest), dollars(b.Cost))
 	}

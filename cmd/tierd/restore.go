@@ -67,7 +67,7 @@ It prints its plan, and acts only with --apply. If it is cut off, run it again.`
 	flags.BoolVar(&f.request.IncludeExpired, "include-expired", false,
 		"also restore the records before the log start that are still stored")
 	flags.BoolVar(&f.allowPartial, "allow-partial", false,
-		"with --until, go on though a running source has not uploaded all records up to that time")
+		"go on though a running source has not uploaded all records up to --until, or a key pair of the backup is missing")
 	flags.Int64Var(&f.skip, "skip-offsets", 0,
 		"leave this `number` of offsets unused; the default is a billion under the source's name, and 0 under another")
 	flags.IntVar(&f.request.Replicas, "replicas", 0,
@@ -106,6 +106,8 @@ func (f *restoreFlags) run(ctx context.Context, e *env.Env, out *report, args []
 	case plan.State == restore.Done:
 		out.say("%s has been restored already.", plan.To)
 		return nil
+	case plan.Unreadable() != nil && !f.allowPartial:
+		return refuseUnreadable(plan.Unreadable())
 	case plan.OnlyExpired():
 		return failure{errors.New("the plan restores no record, as all that are stored lie before the log start; " +
 			"add --include-expired to bring them back")}
@@ -122,6 +124,10 @@ func (f *restoreFlags) run(ctx context.Context, e *env.Env, out *report, args []
 	}
 	out.say("%s is restored.", plan.To)
 	return nil
+}
+
+func refuseUnreadable(cause error) error {
+	return failure{fmt.Errorf("%w\nThe plan lacks the records of such objects. If they can never be read again, --allow-partial restores without them", cause)}
 }
 
 func whenUploaded(plan *restore.Plan) string {
@@ -208,7 +214,8 @@ func printRestorePlan(out *report, plan *restore.Plan) {
 	if plan.Life == (segment.UUID{}) {
 		out.say("Not restored: the tail that was never uploaded, group offsets, and ACLs.")
 	} else {
-		out.say("The backup of the life %s adds what was not tiered. Not restored: its last seconds, group offsets, and ACLs.", plan.Life)
+		out.say("The backup of the life %s adds what was not tiered. Its last restore point is %s old.", plan.Life, human.Age(plan.Point))
+		out.say("Not restored: what was written after that, group offsets, and ACLs.")
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 // The flags of a restore of one topic, and those of a restore of all.
 var (
-	topicOnlyFlags = []string{"to", "topic-id", "include-expired", "allow-partial"}
+	topicOnlyFlags = []string{"to", "topic-id", "include-expired"}
 	allOnlyFlags   = []string{"include", "exclude", "all-records"}
 )
 
@@ -51,6 +51,9 @@ func (f *restoreFlags) restoreAll(ctx context.Context, e *env.Env, out *report, 
 		return err
 	}
 	printClusterPlan(out, plan)
+	if cause := plan.Unreadable(); cause != nil && !f.allowPartial {
+		return refuseUnreadable(cause)
+	}
 	if !f.apply {
 		if plan.State != restore.Done {
 			out.say("Nothing was changed. --apply carries this out.")
@@ -99,6 +102,9 @@ func printClusterPlan(out *report, plan *restore.ClusterPlan) {
 		plan.ClusterID, plan.Life, human.Time(plan.Point), human.Age(plan.Point))
 	if plan.State == restore.Done {
 		out.say("It has been restored already.")
+		for _, remark := range plan.Remarks {
+			out.say("%s", remark)
+		}
 		return
 	}
 	if plan.AllRecords {

@@ -171,7 +171,12 @@ func (d *download) plannedTail(ctx context.Context, source catalog.Partition, se
 	if err != nil {
 		return nil, err
 	}
-	return spans, checkMissing(journal.Missing(spans), seed.Tail().Missing)
+	err = checkMissing(journal.Missing(spans), seed.Tail().Missing)
+	damage := d.finder.Damage()
+	if i := slices.IndexFunc(damage, fetch.LacksKeyOrVersion); err != nil && i >= 0 {
+		return nil, damage[i]
+	}
+	return spans, err
 }
 
 func checkMissing(missing, planned int64) error {

@@ -225,6 +225,10 @@ func objectOf(s *rsm.Segment) chunkcache.Object {
 
 // IsDamage reports whether a read's error needs an operator. Any other may pass.
 func IsDamage(err error) bool {
-	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) ||
-		errors.Is(err, rsm.ErrNoKey) || errors.Is(err, errors.ErrUnsupported)
+	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) || LacksKeyOrVersion(err)
+}
+
+// LacksKeyOrVersion reports whether an object may be sound, and this program lacks its key pair or its version.
+func LacksKeyOrVersion(err error) bool {
+	return errors.Is(err, rsm.ErrNoKey) || errors.Is(err, errors.ErrUnsupported)
 }

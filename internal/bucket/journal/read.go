@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -87,6 +88,24 @@ func (r Reader) Check(ctx context.Context, spans []Span, damaged func(Span, erro
 		}
 	}
 	return nil
+}
+
+// CheckOldest is Check for only the table of contents of the oldest backup segment. That is the likeliest to need a key pair that was dropped.
+func (r Reader) CheckOldest(ctx context.Context, spans []Span, damaged func(Span, error)) error {
+	segments := slices.DeleteFunc(slices.Clone(spans), func(s Span) bool { return s.Stretch == nil || s.Stretch.object.framed != nil })
+	if len(segments) == 0 {
+		return nil
+	}
+	oldest := slices.MinFunc(segments, func(a, b Span) int { return a.Stretch.object.Written.Compare(b.Stretch.object.Written) })
+	_, _, err := r.Backup.Open(ctx, oldest.Stretch.object.Object)
+	if errors.Is(err, rsm.ErrNoObject) { // Its cluster has replaced it since the listing.
+		return nil
+	}
+	if fetch.IsDamage(err) {
+		damaged(oldest, err)
+		return nil
+	}
+	return err
 }
 
 func readsAhead(spans []Span) int {

@@ -231,5 +231,34 @@ func (s *Source) MuchNewer() time.Time {
 	return s.finder.newest
 }
 
+// TieredMuchLater is [Source.MuchNewer] for the finished segments with records that the point lacks, as after backup was turned off.
+func (s *Source) TieredMuchLater(ctx context.Context) (last time.Time, _ error) {
+	muchLater := s.Point.Name.Time().Add(muchNewerIntervals * s.Point.Interval())
+	lastOf := func(ctx context.Context, at place) (ms int64, _ error) {
+		if _, isTiered := s.tiered[at.topic.ID]; !isTiered {
+			return 0, nil
+		}
+		found, err := s.find(ctx, at)
+		if err != nil {
+			return 0, err
+		}
+		for _, m := range found.Stored.History.Segments {
+			if m.EndOffset >= at.partition().Reach {
+				ms = max(ms, m.EventTime)
+			}
+		}
+		return ms, nil
+	}
+	for ms, err := range ordered.Map(ctx, placesOf(s.Point), parallelPartitions, lastOf) {
+		if err != nil {
+			return time.Time{}, err
+		}
+		if at := time.UnixMilli(ms); at.After(muchLater) && at.After(last) {
+			last = at
+		}
+	}
+	return last, nil
+}
+
 // Damage says what is wrong with each restore point and journal object that could not be read.
 func (s *Source) Damage() []error { return slices.Concat(s.skipped, s.finder.Damage()) }

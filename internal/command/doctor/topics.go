@@ -42,7 +42,7 @@ func (c *checker) checkTopics(ctx context.Context) {
 			c.checkTieredTopic(name, topic)
 		}
 	}
-	if tiered == 0 {
+	if tiered == 0 && !c.Config.Storage.Backup.Enabled {
 		c.add(topicsCheck, Warn, "no topic is tiered, so the bucket stays empty; set %s on one", c.mode.howToTier())
 		return
 	}
@@ -55,7 +55,7 @@ func (c *checker) checkTieredTopic(name string, topic admin.Settings) {
 			"set retention.ms=-1 and retention.bytes=-1 on it", name)
 	}
 	segmentMs, _ := strconv.ParseInt(topic.Get("segment.ms"), 10, 64)
-	if segmentMs > maxSegmentAge.Milliseconds() {
+	if segmentMs > maxSegmentAge.Milliseconds() && !c.Config.Storage.Backup.Enabled {
 		c.add(topicsCheck, Warn, "while %s is quiet, its newest records can stay only on the brokers for %s or more; "+
 			"lower its segment.ms, which acts at the next write. %s", name, human.Seconds(segmentMs/1000), c.mode.whatClosesASilentSegment())
 	}

@@ -22,6 +22,8 @@ type Backup struct {
 	Oldest time.Time `json:"oldestRestorePoint,omitzero"`
 	Newest time.Time `json:"restorePoint,omitzero"`
 	Cost   float64   `json:"monthlyCost"`
+	// Damage is why its newest restore point cannot be read, or nil.
+	Damage error `json:"-"`
 }
 
 // Backups returns those in the bucket, the one with the newest restore point first. It leaves Cost to the caller.
@@ -31,7 +33,7 @@ func Backups(ctx context.Context, bucket *rsm.Bucket) (backups []Backup, _ error
 		return nil, err
 	}
 	for _, life := range lives {
-		b := Backup{Kind: "backup", Life: life.ID, Newest: life.Newest.Complete.Time()}
+		b := Backup{Kind: "backup", Life: life.ID, Newest: life.Newest.Complete.Time(), Damage: life.Damage}
 		if life.Point != nil {
 			b.ClusterID = life.Point.ClusterID
 			for _, topic := range life.Point.Topics {

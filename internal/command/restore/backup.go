@@ -28,6 +28,10 @@ type backupSource struct {
 	command seed.Backup
 	// logs are those of a whole cluster. They are nil for a single topic.
 	logs map[journal.Key]*recovery.Log
+	// newerPoint is why a restore point after the source's could not be read, or nil.
+	newerPoint error
+	// until is the time at which the restore ends, or zero if it takes all.
+	until time.Time
 }
 
 // isWholeCluster is false for nil.
@@ -52,13 +56,14 @@ func (b *backupSource) descriptor() *rsm.Descriptor {
 // useBackup makes a topic of a restore point the source of p.
 func (p *Plan) useBackup(source *recovery.Source, topic *journal.Topic, r Request) error {
 	p.Life = source.Life
-	p.backup = &backupSource{Source: source, topic: topic}
+	p.Point = source.Point.Name.Time()
+	p.backup = &backupSource{Source: source, topic: topic, until: r.Until}
 	if p.State == Begun {
 		p.backup.command = *p.command.Backup
 		return nil
 	}
 	if topic.Compacted && r.asksFor(true) {
-		return fmt.Errorf("%s is compacted, and so cannot be tiered; leave out --set %s", topic.Name, tieringKey)
+		return fmt.Errorf("a compacted topic cannot be tiered; leave out --set %s", tieringKey)
 	}
 	p.Ordinary = p.Ordinary || (!topic.Tiered && !r.asksFor(true))
 	p.backup.command = seed.Backup{
@@ -99,7 +104,9 @@ func (p *Plan) findBackup(ctx context.Context, r Request) (catalog.Topic, error)
 	if err != nil {
 		return catalog.Topic{}, err
 	}
-	return source.Tiered(chosen.topic), p.useBackup(source, chosen.topic, r)
+	err = p.useBackup(source, chosen.topic, r)
+	p.backup.newerPoint = chosen.life.Damage
+	return source.Tiered(chosen.topic), err
 }
 
 // candidates returns the topics that the request may mean, those of the newest life first.
@@ -155,7 +162,8 @@ func checkUnambiguous(name string, candidates []candidate, tiered []catalog.Topi
 			continue
 		}
 		listed[c.topic.ID] = true
-		fmt.Fprintf(&list, "\n  %s  %d partitions, in the backup of %s", c.topic.ID, len(c.topic.Partitions), human.Time(c.life.Point.Name.Time()))
+		fmt.Fprintf(&list, "\n  %s  %s, in the backup of %s",
+			c.topic.ID, human.Count(len(c.topic.Partitions), "partition"), human.Time(c.life.Point.Name.Time()))
 		if c.topic.IsDeleted() {
 			list.WriteString(", deleted " + human.Time(c.topic.Deleted))
 		}
@@ -163,7 +171,7 @@ func checkUnambiguous(name string, candidates []candidate, tiered []catalog.Topi
 	for _, t := range tiered {
 		if !listed[t.ID] {
 			listed[t.ID] = true
-			fmt.Fprintf(&list, "\n  %s  %d partitions, in no backup", t.ID, t.Count())
+			fmt.Fprintf(&list, "\n  %s  %s, in no backup", t.ID, human.Count(t.Count(), "partition"))
 		}
 	}
 	if len(listed) > 1 {

@@ -3,6 +3,7 @@ package restore
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/journal"
@@ -32,7 +33,7 @@ func (p *Plan) planFromBackup(ctx context.Context, source catalog.Partition, r R
 			partition.Gaps = append(partition.Gaps, segment.Range{First: max(gap.First, partition.End), Last: gap.Last})
 		}
 	}
-	partition.planTail(log)
+	partition.planTail(log, p.backup.until)
 	partition.keepFrom = p.backup.keepFrom(partition)
 	partition.continueAt(p.nextOffset(r, partition.End, max(log.Used, usedIn(log.Stored))))
 	return partition, nil
@@ -58,8 +59,8 @@ func (b *backupSource) keepFrom(p Partition) int64 {
 	}
 	from := p.End - 1
 	for _, position := range b.topic.Positions {
-		// A group at or before the log start has been losing records to retention all along, or has never read any.
-		if position.Index == p.Index && position.Offset > p.Start {
+		// A group before the log start has been losing records to retention all along.
+		if position.Index == p.Index && position.Offset >= p.Start {
 			from = min(from, position.Offset)
 		}
 	}
@@ -85,7 +86,7 @@ func (p *Partition) continueTransactions(continues func(segment.OpenTransaction)
 }
 
 // planTail adds what a log has after the planned segments.
-func (p *Partition) planTail(log *recovery.Log) {
+func (p *Partition) planTail(log *recovery.Log, until time.Time) {
 	spans := journal.Clip(log.Spans, p.End, log.End)
 	if len(spans) == 0 {
 		return
@@ -107,7 +108,7 @@ func (p *Partition) planTail(log *recovery.Log) {
 			p.Aborts = append(p.Aborts, Abort{Producer: t.Producer, First: t.First, Outcome: outcomeOf(t)})
 		}
 	}
-	p.setTail(tail, spans)
+	p.setTail(tail, spans, until)
 }
 
 func outcomeOf(t journal.Transaction) string {
@@ -120,7 +121,7 @@ func outcomeOf(t journal.Transaction) string {
 	return "unknown"
 }
 
-func (p *Partition) setTail(tail *seed.Tail, spans []journal.Span) {
+func (p *Partition) setTail(tail *seed.Tail, spans []journal.Span, until time.Time) {
 	tail.Missing = journal.Missing(spans)
 	tail.Gaps = segment.Range{}
 	if holes := journal.Holes(spans); len(holes) > 0 {
@@ -132,9 +133,14 @@ func (p *Partition) setTail(tail *seed.Tail, spans []journal.Span) {
 	p.End = tail.End
 	for _, s := range spans {
 		p.TailBytes += s.Size()
-		if s.Stretch != nil {
-			p.addTimes(s.Stretch.MinTimestamp, s.Stretch.MaxTimestamp)
+		if s.Stretch == nil {
+			continue
 		}
+		newest := s.Stretch.MaxTimestamp
+		if s.Last < s.Stretch.Last && !until.IsZero() { // The stretch's later records are not restored.
+			newest = max(min(newest, until.UnixMilli()), s.Stretch.MinTimestamp)
+		}
+		p.addTimes(s.Stretch.MinTimestamp, newest)
 	}
 	p.Bytes += p.TailBytes
 }
@@ -156,7 +162,7 @@ func (p *Plan) replanTail(ctx context.Context, partition *Partition, chosen seed
 	if err != nil {
 		return nil, err
 	}
-	partition.setTail(new(*chosen.Tail()), spans)
+	partition.setTail(new(*chosen.Tail()), spans, p.backup.until)
 	partition.keepFrom = p.backup.keepFrom(*partition)
 	gaps := journal.Holes(spans)
 	// A topic that exists has its tail already, whatever the backup has lost or regained since.

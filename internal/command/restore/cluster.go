@@ -69,6 +69,8 @@ type ClusterPlan struct {
 	// locks are the commands of the unfinished restores, by topic name, and earlier is what this cluster's runs have finished.
 	locks   map[string]seed.Command
 	earlier journal.Restores
+	// deletedSince has the topics that earlier runs have restored, and that no longer exist.
+	deletedSince []journal.RestoredTopic
 }
 
 // NewClusterPlan works out the restore of a whole cluster, and changes nothing. The Env must be connected.
@@ -89,6 +91,12 @@ func NewClusterPlan(ctx context.Context, e *env.Env, r ClusterRequest) (*Cluster
 	p.Point = point.Name.Time()
 	chosen, err := p.chooseTopics(r)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.checkNotOutdated(chosen, r); err != nil {
+		return nil, err
+	}
+	if err := p.remarkOnOrigin(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.planTopics(ctx, chosen, r); err != nil {
@@ -131,11 +139,11 @@ func (p *ClusterPlan) readEarlier(ctx context.Context) (err error) {
 		return err
 	}
 	p.earlier, err = journal.ReadRestores(ctx, p.env.Bucket.Backup(p.env.Metadata.Life()))
-	// A topic that has been deleted since its restore is restored again.
 	exists := map[segment.UUID]bool{}
 	for _, topic := range p.env.Cluster.Topics {
 		exists[topic.ID] = true
 	}
+	p.deletedSince = slices.DeleteFunc(slices.Clone(p.earlier.Topics), func(t journal.RestoredTopic) bool { return exists[t.Target] })
 	p.earlier.Topics = slices.DeleteFunc(p.earlier.Topics, func(t journal.RestoredTopic) bool { return !exists[t.Target] })
 	return err
 }
@@ -165,7 +173,7 @@ func (p *ClusterPlan) chooseTopics(r ClusterRequest) (chosen []*journal.Topic, _
 		_, isLocked := p.locks[topic.Name]
 		switch {
 		case topic.IsDeleted():
-			deleted = append(deleted, topic.Name)
+			deleted = append(deleted, fmt.Sprintf("%s (id %s)", topic.Name, topic.ID))
 		case !isChosen:
 			p.LeftOut = append(p.LeftOut, topic.Name)
 		case exists && !isLocked && !p.isRestored(&topic):
@@ -199,7 +207,7 @@ func (p *ClusterPlan) planTopics(ctx context.Context, chosen []*journal.Topic, r
 	default:
 		cluster, err = p.source.AtCut(ctx)
 	}
-	if fetch.IsDamage(err) {
+	if fetch.IsDamage(err) && !fetch.LacksKeyOrVersion(err) {
 		return fmt.Errorf("%w; delete that object to restore without it, or choose an earlier point with --until", err)
 	}
 	if err != nil {
@@ -237,6 +245,9 @@ func (p *ClusterPlan) planTopic(ctx context.Context, topic *journal.Topic, clust
 		return nil, err
 	}
 	plan.backup.logs = cluster.Logs
+	if !p.AllRecords {
+		plan.backup.until = p.Point
+	}
 	if plan.State == New {
 		plan.backup.command.WholeCluster = true
 		plan.backup.command.AllRecords = p.AllRecords

@@ -108,14 +108,18 @@ func (p *ClusterPlan) restoreTopic(ctx context.Context, plan *Plan, progress Pro
 	return plan.Apply(ctx, progress)
 }
 
-// restorePositions puts the groups where they were in the new topic. An offset past the restored records is lowered to their end.
+// restorePositions puts the groups where they were in the new topic.
+// One that has read all restored records goes to where new ones begin, as the offsets between leave the log when those records expire.
 func (p *Plan) restorePositions(ctx context.Context, lock *restoreLock, warn func(string)) error {
 	byGroup := map[clusterstate.Group][]clusterstate.Position{}
 	for _, position := range p.backup.topic.Positions {
-		if int(position.Index) < len(p.Partitions) {
-			position.Offset = min(position.Offset, p.Partitions[position.Index].End)
-			byGroup[position.Group] = append(byGroup[position.Group], position)
+		if int(position.Index) >= len(p.Partitions) {
+			continue
 		}
+		if partition := p.Partitions[position.Index]; position.Offset >= partition.End {
+			position.Offset = partition.Next
+		}
+		byGroup[position.Group] = append(byGroup[position.Group], position)
 	}
 	for group, positions := range byGroup {
 		err := retry.Do(ctx, stepTimeout, retryPause, func() error {

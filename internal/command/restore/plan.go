@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
@@ -62,6 +63,8 @@ type Plan struct {
 	Ordinary bool `json:"ordinary,omitempty"`
 	// Life is that of the backup which the tail comes from, if there is one.
 	Life segment.UUID `json:"life,omitzero"`
+	// Point is the time of that backup's restore point.
+	Point time.Time `json:"restorePoint,omitzero"`
 	// Loads are set if the seeds hold records.
 	Loads []Load `json:"brokers,omitempty"`
 
@@ -106,6 +109,9 @@ func NewPlan(ctx context.Context, e *env.Env, r Request) (*Plan, error) {
 		return nil, err
 	}
 	source, err := p.findSource(ctx, r)
+	if errors.Is(err, catalog.ErrNoTopic) && len(p.Remarks) > 0 { // They name the backups that could not be read.
+		return nil, fmt.Errorf("%w\n%s", err, strings.Join(p.Remarks, "\n"))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,7 @@ func (p *Plan) planTopic(ctx context.Context, source catalog.Topic, r Request) e
 		return p.validateTopic(ctx, r.Settings)
 	}
 	if p.State == Begun {
-		p.remark("The topic exists, and keeps its settings. Of those above, only retention.ms and retention.bytes are applied.")
+		p.remark("The topic exists, and keeps its settings. Only retention.ms and retention.bytes are still to be applied.")
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ import (
 // kindBackup is that of a problem with a whole backup, and not with one of its partitions.
 const kindBackup = "backup"
 
-// parallelLogs is how many partitions of a backup are read side by side.
+// parallelLogs is how many partitions of a backup are read whole side by side.
 const parallelLogs = 2
 
 // A CheckedBackup is the line of `tierd verify --json` for one life's backup. Its Kind is "restorePoint".
@@ -134,7 +134,11 @@ func (v *BackupVerifier) verifyLogs(ctx context.Context, source *recovery.Source
 	check := func(ctx context.Context, p segment.Partition) ([]Problem, error) {
 		return v.problemsOf(ctx, source.Reader, p, cluster.Logs[journal.KeyOf(p)])
 	}
-	for problems, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), parallelLogs, check) {
+	atOnce := rsm.ParallelListings
+	if v.Deep {
+		atOnce = parallelLogs
+	}
+	for problems, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), atOnce, check) {
 		if err != nil {
 			return err
 		}
@@ -165,16 +169,19 @@ func (v *BackupVerifier) problemsOf(ctx context.Context, reader journal.Reader, 
 			add(kindGap, gap, "the restore point needs them, and neither the backup nor a finished segment has them")
 		}
 	}
-	if !v.Deep {
-		return problems, nil
+	check := reader.CheckOldest
+	if v.Deep {
+		check = reader.Check
 	}
-	return problems, reader.Check(ctx, inBackup(log), func(span journal.Span, damage error) {
-		kind := kindUnreadable
-		if errors.Is(damage, segment.ErrCorrupt) {
-			kind = kindCorrupt
-		} else if errors.Is(damage, rsm.ErrNoObject) {
-			kind = kindMissing
+	err := check(ctx, inBackup(log), func(span journal.Span, damage error) {
+		switch {
+		case errors.Is(damage, segment.ErrCorrupt):
+			add(kindCorrupt, span.Range, damage.Error()+"; if its cluster runs, delete the object, and the records are backed up again")
+		case errors.Is(damage, rsm.ErrNoObject):
+			add(kindMissing, span.Range, damage.Error())
+		default:
+			add(kindUnreadable, span.Range, damage.Error())
 		}
-		add(kind, span.Range, damage.Error()+"; if its cluster runs, delete a corrupt object, and the records are backed up again")
 	})
+	return problems, err
 }

@@ -3,7 +3,6 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -33,11 +32,6 @@ func newCoverage(b rsm.Backup) *coverage {
 		backup: b, read: map[string]bool{},
 		journal: map[journal.Key][]journal.Stretch{}, segments: map[journal.Key][]journal.Stretch{},
 	}
-}
-
-// needsOperator reports whether an object is sound, and this daemon lacks its key or its version.
-func needsOperator(err error) bool {
-	return errors.Is(err, rsm.ErrNoKey) || errors.Is(err, errors.ErrUnsupported)
 }
 
 // addAll adds all objects that are new. The journal comes first, as another daemon may delete from it what backup segments hold.
