@@ -148,7 +148,7 @@ func copyEvents(t *testing.T, r *rig) (stop func()) {
 	stop = sync.OnceFunc(func() {
 		cancel()
 		copying.Wait()
-		client.LeaveGroupContext(ctx)
+		_ = client.LeaveGroupContext(ctx) // The brokers may be gone.
 		client.Close()
 	})
 	t.Cleanup(stop)

@@ -118,9 +118,10 @@ func (p *partition) compare(source *recovery.Source, at journal.Partition, log *
 		isNamed := slices.ContainsFunc(log.Gaps, func(gap segment.Range) bool { return gap.First <= r.offset && r.offset <= gap.Last })
 		isInPoint := at.Start <= r.offset && r.offset < at.End
 		isOwed := r.debt == readable && !p.topic.cluster.usedWrongStore && !p.hadNoWitness()
+		mayBeUndone := p.droppedUncopied && r.offset < at.Local
 		isDue := isWell && time.Since(time.UnixMilli(r.timestamp)) >= 3*backupInterval
 		switch {
-		case isRestored && r.serial != 0 && r.serial != serial && !(p.droppedUncopied && r.offset < at.Local):
+		case isRestored && r.serial != 0 && r.serial != serial && !mayBeUndone:
 			w.fail("%s: the backup has offset %d as a record that an election had undone", p, r.offset)
 		case isRestored:
 			w.counts["records of restore points that were compared"]++

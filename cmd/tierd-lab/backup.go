@@ -137,7 +137,7 @@ func (m *backupBench) steadyLoad(ctx context.Context) error {
 	if err := m.restartWith(ctx, backupSettings(m.interval(), 5*m.interval(), 5*m.interval())); err != nil {
 		return err
 	}
-	on, err := m.costOf(ctx, 240*time.Second)
+	on, err := m.costOf(ctx, 300*time.Second)
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,8 @@ func (m *backupBench) steadyLoad(ctx context.Context) error {
 
 func (m *backupBench) costOf(ctx context.Context, warmUp time.Duration) (c cost, _ error) {
 	const half, samples = 50 * time.Second, 10
-	retention := lab.Settings{"retention.ms": "40000", "segment.bytes": "8388608"}
+	// Untiered records stay long enough to be uploaded a second time, in backup segments.
+	retention := lab.Settings{"retention.ms": fmt.Sprint((12 * m.interval()).Milliseconds()), "segment.bytes": "16777216"}
 	untiered, err := m.create(ctx, 4, retention)
 	if err != nil {
 		return c, err
@@ -237,7 +238,7 @@ func (m *backupBench) restoreUntiered(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bytes := 2 * int64(m.scale) << 20
+	bytes := 4 * int64(m.scale) << 20
 	if err := errors.Join(m.write(ctx, bytes, 0, s), m.awaitPoint(ctx)); err != nil {
 		return err
 	}

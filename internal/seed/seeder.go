@@ -48,6 +48,9 @@ func (s Seeder) poll(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	locks, err := s.Metadata.RecentRestoreLocks(ctx)
+	if len(locks) > 0 { // A restore waits for each of its steps to be seen.
+		locks, err = s.Metadata.RestoreLocks(ctx)
+	}
 	if err != nil {
 		return err
 	}
