@@ -1,6 +1,7 @@
 package seed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -172,11 +173,10 @@ func (d *download) plannedTail(ctx context.Context, source catalog.Partition, se
 		return nil, err
 	}
 	err = checkMissing(journal.Missing(spans), seed.Tail().Missing)
-	damage := d.finder.Damage()
-	if i := slices.IndexFunc(damage, fetch.LacksKeyOrVersion); err != nil && i >= 0 {
-		return nil, damage[i]
+	if err != nil {
+		return nil, cmp.Or(fetch.FirstUnreadable(d.finder.Damage()...), err)
 	}
-	return spans, err
+	return spans, nil
 }
 
 func checkMissing(missing, planned int64) error {

@@ -29,7 +29,7 @@ func (c *copier) copyTail(ctx context.Context, reader journal.Reader, spans []jo
 	if err == nil {
 		err = c.persist(ctx, func() error { return reader.Read(ctx, journal.Clip(spans, c.next, tail.End), write) })
 	}
-	if fetch.IsDamage(err) && !fetch.LacksKeyOrVersion(err) {
+	if fetch.IsLoss(err) {
 		return fmt.Errorf("%w; run the restore again, and if this stays, delete that object to restore without it", err)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -225,7 +226,20 @@ func objectOf(s *rsm.Segment) chunkcache.Object {
 
 // IsDamage reports whether a read's error needs an operator. Any other may pass.
 func IsDamage(err error) bool {
-	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject) || LacksKeyOrVersion(err)
+	return IsLoss(err) || LacksKeyOrVersion(err)
+}
+
+// IsLoss reports whether an object is missing or corrupt.
+func IsLoss(err error) bool {
+	return errors.Is(err, segment.ErrCorrupt) || errors.Is(err, rsm.ErrNoObject)
+}
+
+// FirstUnreadable returns the first of some errors for which [LacksKeyOrVersion] holds, or nil.
+func FirstUnreadable(damage ...error) error {
+	if i := slices.IndexFunc(damage, LacksKeyOrVersion); i >= 0 {
+		return damage[i]
+	}
+	return nil
 }
 
 // LacksKeyOrVersion reports whether an object may be sound, and this program lacks its key pair or its version.

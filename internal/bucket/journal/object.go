@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -136,14 +137,21 @@ type Contents struct {
 	Damage error
 }
 
-// ReadContents yields the contents of journal objects in their order, or ends with an error that may pass.
-func ReadContents(ctx context.Context, b rsm.Backup, objects iter.Seq2[*Object, error]) iter.Seq2[Contents, error] {
-	return ordered.Map(ctx, objects, parallelReads, func(ctx context.Context, o *Object) (Contents, error) {
+// ReadContents yields the contents of the wanted journal objects of a window, the oldest first, or ends with an error that may pass.
+func ReadContents(ctx context.Context, b rsm.Backup, w Window, isWanted func(*Object) bool) iter.Seq2[Contents, error] {
+	wanted := func(yield func(*Object, error) bool) {
+		for o, err := range ListJournal(ctx, b, w) {
+			if (err != nil || isWanted(o)) && !yield(o, err) {
+				return
+			}
+		}
+	}
+	return ordered.Map(ctx, wanted, parallelReads, func(ctx context.Context, o *Object) (Contents, error) {
 		c, err := readContents(ctx, b, o)
 		switch {
 		case errors.Is(err, rsm.ErrNoObject):
 			return c, nil
-		case errors.Is(err, segment.ErrCorrupt), errors.Is(err, rsm.ErrNoKey), errors.Is(err, errors.ErrUnsupported):
+		case fetch.IsDamage(err):
 			c.Damage = err
 			return c, nil
 		}

@@ -64,17 +64,11 @@ func (f *Finder) refresh(ctx context.Context, widens bool) error {
 		window = journal.Window{}
 	}
 	listed := map[string]bool{}
-	unread := func(yield func(*journal.Object, error) bool) {
-		for o, err := range journal.ListJournal(ctx, f.backup, window) {
-			if err == nil {
-				listed[o.Key] = true
-			}
-			if (err != nil || !f.hasRead(o)) && !yield(o, err) {
-				return
-			}
-		}
+	isUnread := func(o *journal.Object) bool {
+		listed[o.Key] = true
+		return !f.hasRead(o)
 	}
-	for contents, err := range journal.ReadContents(ctx, f.backup, unread) {
+	for contents, err := range journal.ReadContents(ctx, f.backup, window, isUnread) {
 		if err != nil {
 			return err
 		}

@@ -207,7 +207,7 @@ func (p *ClusterPlan) planTopics(ctx context.Context, chosen []*journal.Topic, r
 	default:
 		cluster, err = p.source.AtCut(ctx)
 	}
-	if fetch.IsDamage(err) && !fetch.LacksKeyOrVersion(err) {
+	if fetch.IsLoss(err) {
 		return fmt.Errorf("%w; delete that object to restore without it, or choose an earlier point with --until", err)
 	}
 	if err != nil {

@@ -2,7 +2,6 @@ package restore
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
 )
@@ -15,7 +14,7 @@ func (p *Plan) Unreadable() error {
 	if p.backup == nil {
 		return nil
 	}
-	return cmp.Or(firstUnreadable(p.backup.newerPoint), firstUnreadable(p.backup.Damage()...))
+	return cmp.Or(fetch.FirstUnreadable(p.backup.newerPoint), fetch.FirstUnreadable(p.backup.Damage()...))
 }
 
 // Unreadable is as for a [Plan].
@@ -23,12 +22,5 @@ func (p *ClusterPlan) Unreadable() error {
 	if p.State == Done {
 		return nil
 	}
-	return firstUnreadable(p.source.Damage()...)
-}
-
-func firstUnreadable(damage ...error) error {
-	if i := slices.IndexFunc(damage, fetch.LacksKeyOrVersion); i >= 0 {
-		return damage[i]
-	}
-	return nil
+	return fetch.FirstUnreadable(p.source.Damage()...)
 }

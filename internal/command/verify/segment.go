@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
+	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -40,7 +41,7 @@ func problemKind(err error) string {
 		return kindMissing
 	case errors.Is(err, segment.ErrCorrupt):
 		return kindCorrupt
-	case errors.Is(err, rsm.ErrNoKey), errors.Is(err, errors.ErrUnsupported):
+	case fetch.LacksKeyOrVersion(err):
 		return kindUnreadable
 	}
 	return ""

@@ -62,14 +62,7 @@ func (c *coverage) addRecentJournal(ctx context.Context) error {
 
 func (c *coverage) addJournal(ctx context.Context, w journal.Window) error {
 	began := time.Now()
-	unread := func(yield func(*journal.Object, error) bool) {
-		for o, err := range journal.ListJournal(ctx, c.backup, w) {
-			if (err != nil || !c.hasRead(o)) && !yield(o, err) {
-				return
-			}
-		}
-	}
-	for contents, err := range journal.ReadContents(ctx, c.backup, unread) {
+	for contents, err := range journal.ReadContents(ctx, c.backup, w, c.isUnread) {
 		if err != nil {
 			return err
 		}
@@ -81,10 +74,10 @@ func (c *coverage) addJournal(ctx context.Context, w journal.Window) error {
 	return nil
 }
 
-func (c *coverage) hasRead(o *journal.Object) bool {
+func (c *coverage) isUnread(o *journal.Object) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.read[o.Key]
+	return !c.read[o.Key]
 }
 
 func (c *coverage) add(contents journal.Contents) {

@@ -78,7 +78,7 @@ func (l *lead) resume(ctx context.Context) error {
 			break
 		}
 		// Without its key or its version, the next points would drop the hidden and the deleted topics, and so their records.
-		if !fetch.IsDamage(err) || fetch.LacksKeyOrVersion(err) {
+		if !fetch.IsLoss(err) {
 			return err
 		}
 	}

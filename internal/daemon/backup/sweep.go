@@ -150,16 +150,9 @@ func (w *sweeper) addNeeds(ctx context.Context, id journal.PointID, as role) err
 }
 
 func (w *sweeper) sweepJournal(ctx context.Context) error {
-	mayGo := func(yield func(*journal.Object, error) bool) {
-		for o, err := range journal.ListJournal(ctx, w.backup, journal.Window{}) {
-			// An object that has stayed after its youth waits for the grace, and is not read again until then.
-			isWorthReading := err != nil || w.isOld(o) || time.Since(o.Written) < youngJournal*w.SegmentAge
-			if isWorthReading && !yield(o, err) {
-				return
-			}
-		}
-	}
-	for contents, err := range journal.ReadContents(ctx, w.backup, mayGo) {
+	// An object that has stayed after its youth waits for the grace, and is not read again until then.
+	mayGo := func(o *journal.Object) bool { return w.isOld(o) || time.Since(o.Written) < youngJournal*w.SegmentAge }
+	for contents, err := range journal.ReadContents(ctx, w.backup, journal.Window{}, mayGo) {
 		if err != nil {
 			return err
 		}
