@@ -33,7 +33,8 @@ const (
 
 const (
 	// FramedSize is how many bytes of records a backup's object is to hold, give or take one fetch.
-	FramedSize = 12 << 20
+	// A daemon holds four times that at most: in its buffers, and in the draft of the next journal object.
+	FramedSize = 8 << 20
 	// framedBufferSize has room for that fetch too. Pages that are never touched take no memory.
 	framedBufferSize = 2 * FramedSize
 	framedBuffers    = 3
@@ -52,6 +53,8 @@ type FrameWriter struct {
 	encryption *encryptionJSON
 	// buffer is the one that must be given back, or nil. data lies in it, unless a huge batch has made it move.
 	buffer, data []byte
+	// joined is room for a payload that must be compressed or encrypted as one.
+	joined []byte
 }
 
 // NewFrameWriter waits for one of the backup's buffers.
@@ -83,14 +86,14 @@ func (b Backup) PutDocument(ctx context.Context, name string, contents []byte) e
 // Position returns where the next frame will begin.
 func (w *FrameWriter) Position() int64 { return int64(len(w.data)) }
 
-// Add appends a frame with whole batches.
-func (w *FrameWriter) Add(batches []byte) {
-	first, _ := segment.ParseBatch(batches) // The caller has checked them.
+// Add appends one frame with some runs of whole batches.
+func (w *FrameWriter) Add(runs ...[]byte) {
+	first, _ := segment.ParseBatch(runs[0]) // The caller has checked them.
 	compression := w.backup.bucket.compression
-	w.addFrame(batches, compression == CompressAll || (compression == CompressPlain && !first.Compressed))
+	w.addFrame(compression == CompressAll || (compression == CompressPlain && !first.Compressed), runs...)
 }
 
-func (w *FrameWriter) addFrame(payload []byte, compresses bool) {
+func (w *FrameWriter) addFrame(compresses bool, runs ...[]byte) {
 	c := w.codec
 	start := len(w.data)
 	w.data = append(w.data, make([]byte, frameHeaderSize)...)
@@ -98,22 +101,33 @@ func (w *FrameWriter) addFrame(payload []byte, compresses bool) {
 		c.zstd = w.backup.bucket.zstd
 		w.data[start+frameCompressedAt] = 1
 	}
-	stored := payload
+	var plainSize int
 	if c.transforms() {
-		w.data = slices.Grow(w.data, int(maxStoredSize(int64(len(payload)))))
-		stored = c.encode(w.data[len(w.data):], payload)
+		w.joined = appendAll(w.joined[:0], runs)
+		plainSize = len(w.joined)
+		w.data = slices.Grow(w.data, int(maxStoredSize(int64(plainSize))))
+		w.data = append(w.data, c.encode(w.data[len(w.data):], w.joined)...)
+	} else {
+		w.data = appendAll(w.data, runs)
+		plainSize = len(w.data) - start - frameHeaderSize
 	}
-	w.data = append(w.data, stored...)
 	frame := w.data[start:]
-	binary.BigEndian.PutUint32(frame[frameStoredSizeAt:], uint32(len(stored)))
-	binary.BigEndian.PutUint32(frame[framePlainSizeAt:], uint32(len(payload)))
+	binary.BigEndian.PutUint32(frame[frameStoredSizeAt:], uint32(len(frame)-frameHeaderSize))
+	binary.BigEndian.PutUint32(frame[framePlainSizeAt:], uint32(plainSize))
 	binary.BigEndian.PutUint32(frame, crc32.Checksum(frame[frameStoredSizeAt:], castagnoli))
+}
+
+func appendAll(dst []byte, runs [][]byte) []byte {
+	for _, run := range runs {
+		dst = append(dst, run...)
+	}
+	return dst
 }
 
 // Put ends the object with its table of contents, and uploads it.
 func (w *FrameWriter) Put(ctx context.Context, name string, contents []byte) error {
 	contentsAt := len(w.data)
-	w.addFrame(contents, true)
+	w.addFrame(true, contents)
 	keyAt := len(w.data)
 	if w.encryption != nil {
 		key, _ := json.Marshal(w.encryption) // None of its fields can fail.

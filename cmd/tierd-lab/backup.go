@@ -19,8 +19,6 @@ const (
 	backupPhase = "backup"
 	// backupFolder is where a backup's objects lie in a bucket with no key.prefix.
 	backupFolder = "tierd-backup/"
-	// steadyRate is the load, in bytes a second, under which the costs are measured. Half of it is tiered.
-	steadyRate = 10_000_000
 )
 
 // A backupBench measures the backup on a broker of its own. It is in plugin mode, and the backup works the same in the other.
@@ -30,28 +28,45 @@ type backupBench struct {
 	column *subject // It gets the figures.
 }
 
+// backup has a second broker beside the first, with backup off, for as long as the costs are measured.
 func (b *bench) backup(ctx context.Context) error {
-	m := &backupBench{subject: newSubject(b.plugin.name, true, b.plugin.options), scale: scale(b.mb), column: b.plugin}
-	defer m.stop()
-	return m.run(ctx, b.store, filepath.Join(b.dir, backupPhase))
-}
-
-func (m *backupBench) run(ctx context.Context, store lab.Store, dir string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
+	on := b.newBackupBench()
+	defer on.stop()
+	off := b.newBackupBench()
+	defer off.stop()
+	// The interval is the default, and the other times are short, so that the backup's size levels off within minutes.
+	settings := backupSettings(on.interval(), 5*on.interval(), 5*on.interval())
+	if err := on.startWith(ctx, b.store, filepath.Join(b.dir, backupPhase), settings); err != nil {
+		return err
+	}
+	if err := off.startWith(ctx, b.store, filepath.Join(b.dir, backupPhase+"-off"), nil); err != nil {
+		return err
+	}
+	if err := on.steadyLoad(ctx, off); err != nil {
+		return err
+	}
+	off.stop()
+	for _, step := range []func(context.Context) error{on.manyPartitions, on.restoreUntiered} {
+		if err := step(ctx); err != nil {
+			return on.withLog(err)
+		}
+	}
+	return nil
+}
+
+func (b *bench) newBackupBench() *backupBench {
+	return &backupBench{subject: newSubject(b.plugin.name, true, b.plugin.options), scale: scale(b.mb), column: b.plugin}
+}
+
+func (m *backupBench) startWith(ctx context.Context, store lab.Store, dir string, settings lab.Settings) error {
 	if err := m.layOut(ctx, store, dir); err != nil {
 		return err
 	}
 	m.store.shapesAll.Store(true)
-	if err := m.start(ctx); err != nil {
-		return err
-	}
-	for _, step := range []func(context.Context) error{m.steadyLoad, m.manyPartitions, m.restoreUntiered} {
-		if err := step(ctx); err != nil {
-			return m.withLog(err)
-		}
-	}
-	return nil
+	m.broker.Settings = m.broker.Settings.With(settings)
+	return m.start(ctx)
 }
 
 func (m *backupBench) interval() time.Duration {
@@ -118,71 +133,6 @@ func (m *backupBench) write(ctx context.Context, bytes, rate int64, streams ...s
 func (m *backupBench) writeFor(ctx context.Context, d time.Duration, rate int64, streams ...stream) (int64, error) {
 	bytes := int64(m.scaledTime(d).Seconds() * float64(rate))
 	return bytes, m.write(ctx, bytes, rate, streams...)
-}
-
-// A cost is what a steady load takes.
-type cost struct {
-	cpuPerGB, peakMiB, uploadedPerByte float64
-	// sizes are the backup's mean sizes in the two halves of the measured time.
-	sizes [2]float64
-}
-
-// steadyLoad runs the same load with backup off and on. The interval is the default, and the other times are short, so that
-// the backup's size levels off within minutes. Each broker's JVM has settled by the time that it is measured.
-func (m *backupBench) steadyLoad(ctx context.Context) error {
-	off, err := m.costOf(ctx, 120*time.Second)
-	if err != nil {
-		return err
-	}
-	if err := m.restartWith(ctx, backupSettings(m.interval(), 5*m.interval(), 5*m.interval())); err != nil {
-		return err
-	}
-	on, err := m.costOf(ctx, 300*time.Second)
-	if err != nil {
-		return err
-	}
-	m.column.record(backupUploads, on.uploadedPerByte)
-	m.column.record(backupCPU, on.cpuPerGB-off.cpuPerGB)
-	m.column.record(backupMemory, on.peakMiB-off.peakMiB)
-	m.column.record(backupGrowth, 100*on.sizes[1]/max(on.sizes[0], 1))
-	return nil
-}
-
-func (m *backupBench) costOf(ctx context.Context, warmUp time.Duration) (c cost, _ error) {
-	const half, samples = 50 * time.Second, 10
-	// Untiered records stay long enough to be uploaded a second time, in backup segments.
-	retention := lab.Settings{"retention.ms": fmt.Sprint((12 * m.interval()).Milliseconds()), "segment.bytes": "16777216"}
-	untiered, err := m.create(ctx, 4, retention)
-	if err != nil {
-		return c, err
-	}
-	tiered, err := m.create(ctx, 1, m.cluster.Tiered().With(retention))
-	if err != nil {
-		return c, err
-	}
-	if _, err := m.writeFor(ctx, warmUp, steadyRate, untiered, tiered); err != nil {
-		return c, err
-	}
-	var produced int64
-	cpu, uploaded := m.cpu(), m.store.uploaded.Load()
-	for i := range 2 * samples {
-		bytes, err := m.writeFor(ctx, half/samples, steadyRate, untiered, tiered)
-		if err != nil {
-			return c, err
-		}
-		produced += bytes
-		objects, err := m.bucket.Objects(ctx, backupFolder)
-		if err != nil {
-			return c, err
-		}
-		for _, size := range objects {
-			c.sizes[i/samples] += float64(size) / samples
-		}
-	}
-	c.cpuPerGB = (m.cpu() - cpu) / (float64(produced) / 1e9)
-	c.uploadedPerByte = float64(m.store.uploaded.Load()-uploaded) / float64(produced)
-	c.peakMiB = m.notePeak()
-	return c, m.drop(ctx, untiered, tiered)
 }
 
 // manyPartitions writes to each of them in every interval, under the default settings.

@@ -14,7 +14,7 @@ import (
 
 const (
 	// readAhead is about how many bytes of stretches one reading holds, with up to maxReadsAhead requests at once.
-	readAhead     = 4 * rsm.FramedSize
+	readAhead     = 6 * rsm.FramedSize
 	maxReadsAhead = 32
 	// spansAtOnce is how many spans are read ahead by one measure of their sizes.
 	spansAtOnce = 256

@@ -46,7 +46,6 @@ func (d *Draft) Seal(ctx context.Context, b rsm.Backup, broker int32) (*Sealed, 
 		return nil, err
 	}
 	s := &Sealed{writer: w, name: journalObjectName(time.Now(), broker, token())}
-	var joined []byte
 	for _, k := range d.keys {
 		for pieces := d.pieces[k]; len(pieces) > 0; {
 			stored := stretchJSON{Key: k, Stretch: pieces[0].Stretch, Frames: rsm.Extent{Position: w.Position()}}
@@ -55,7 +54,7 @@ func (d *Draft) Seal(ctx context.Context, b rsm.Backup, broker int32) (*Sealed, 
 				stored.extend(pieces[count].Stretch)
 				count++
 			}
-			joined = addFrames(w, pieces[:count], joined)
+			addFrames(w, pieces[:count])
 			stored.Frames.Size = w.Position() - stored.Frames.Position
 			s.contents = append(s.contents, stored)
 			pieces = pieces[count:]
@@ -64,16 +63,18 @@ func (d *Draft) Seal(ctx context.Context, b rsm.Backup, broker int32) (*Sealed, 
 	return s, nil
 }
 
-// addFrames joins the pieces in buffer, which it returns for the next call.
-func addFrames(w *rsm.FrameWriter, pieces []Piece, buffer []byte) []byte {
+func addFrames(w *rsm.FrameWriter, pieces []Piece) {
+	var runs [][]byte
+	var size int64
 	for i, p := range pieces {
-		buffer = append(buffer, p.Batches...)
-		if len(buffer) >= frameSize || i == len(pieces)-1 {
-			w.Add(buffer)
-			buffer = buffer[:0]
+		runs = append(runs, p.Batches)
+		size += p.Size
+		if size >= frameSize || i == len(pieces)-1 {
+			w.Add(runs...)
+			runs = runs[:0]
+			size = 0
 		}
 	}
-	return buffer
 }
 
 // Upload writes the object, and gives its buffer back.

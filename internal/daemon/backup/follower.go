@@ -21,8 +21,6 @@ const (
 	// apart. They must be frequent, as Kafka Streams deletes the records of a repartition topic just after it has read them.
 	waitsPerInterval   = 20
 	fetchesPerInterval = 100
-	// fullFetch is a size that only the fetch of a backlog has, so that the next one follows at once.
-	fullFetch = 512 << 10
 	// The journal is written one flushPhases-th of an interval after a point is taken, so that it mostly completes that point.
 	flushPhases = 4
 )
@@ -32,6 +30,8 @@ type followed struct {
 	led
 	// fetched is where the next fetch begins, and stored is how far the journal in the bucket has come.
 	fetched, stored journal.Cursor
+	// highWatermark is the last that a fetch has shown.
+	highWatermark int64
 	// paused says that a fetch has failed, so the partition waits for the next look at the cluster.
 	paused bool
 }
@@ -78,7 +78,7 @@ func (f *follower) run(ctx context.Context, fetcher admin.Fetcher) {
 			f.look(ctx)
 		}
 		began := time.Now()
-		isBacklog := f.fetch(ctx, fetcher) >= fullFetch
+		isBacklog := f.fetch(ctx, fetcher) > 0 && f.isBehind()
 		isOverdue := time.Since(flushAt) >= f.Interval/flushPhases
 		if isDue && (!isBacklog || isOverdue) {
 			f.flush(ctx)
@@ -121,6 +121,16 @@ func (f *follower) fetch(ctx context.Context, fetcher admin.Fetcher) (size int64
 	return f.draft.Size - before
 }
 
+// isBehind reports whether a fetch has left out records for their size, so that the next should follow at once.
+func (f *follower) isBehind() bool {
+	for _, p := range f.partitions {
+		if !p.paused && p.fetched.Offset < p.highWatermark {
+			return true
+		}
+	}
+	return false
+}
+
 func (f *follower) take(p *followed, answer admin.Fetched) {
 	if answer.Diverged || errors.Is(answer.Err, kerr.OffsetOutOfRange) {
 		// The log no longer goes on from what was fetched, so the next look begins it anew.
@@ -140,6 +150,7 @@ func (f *follower) take(p *followed, answer admin.Fetched) {
 		}
 		return
 	}
+	p.highWatermark = answer.HighWatermark
 	for _, piece := range pieces {
 		f.draft.Add(journal.KeyOf(p.id), piece)
 		p.fetched = piece.End()

@@ -17,8 +17,8 @@ const (
 	// backupClientID keeps a quota that a backup's fetches use up from holding back those of the metadata.
 	backupClientID = "tierd-backup"
 
-	fetchBytes          = 2 << 20
-	partitionFetchBytes = 1 << 20
+	// One partition may fill a fetch. The broker then puts it last in the session, so the others have their turn.
+	fetchBytes = 2 << 20
 	// noFetchSession is the session epoch by which a fetch asks for no session.
 	noFetchSession = -1
 )
@@ -112,7 +112,7 @@ func (f *kafkaFetcher) request(from map[segment.Partition]FetchPosition) *kmsg.F
 		asked.FetchOffset = position.Offset
 		asked.LastFetchedEpoch = position.LastEpoch
 		asked.CurrentLeaderEpoch = position.LeaderEpoch
-		asked.PartitionMaxBytes = partitionFetchBytes
+		asked.PartitionMaxBytes = fetchBytes
 		topic := kmsg.FetchRequestTopic{Topic: p.Topic, TopicID: p.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}
 		req.Topics = append(req.Topics, topic)
 	}
