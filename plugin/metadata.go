@@ -119,7 +119,8 @@ func (s *session) answerMetadata(ctx context.Context, o op, r *request) ([]byte,
 		work = "reading a damaged segment"
 	}
 	notReady := errors.Is(err, rlmm.ErrNotReady)
-	if !notReady || time.Since(m.began) > notReadyReportDelay {
+	isExpected := errors.Is(err, rlmm.ErrPaused) || (notReady && time.Since(m.began) <= notReadyReportDelay)
+	if !isExpected {
 		s.report(ctx, work, err)
 	}
 	if notReady {

@@ -2,9 +2,11 @@ package rlm
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tierd/tierd/internal/kafka/logdir"
+	"github.com/tierd/tierd/rlmm"
 )
 
 const (
@@ -44,6 +46,9 @@ func (w *worker) copyBacklog(ctx context.Context, led ledPartition, roundStart t
 	for len(b.copies) > 0 {
 		if err := w.copy(ctx, led, b.folder, b.state, b.copies[0]); err != nil {
 			*b = backlog{}
+			if errors.Is(err, rlmm.ErrPaused) {
+				return nil
+			}
 			return err
 		}
 		b.copies = b.copies[1:]

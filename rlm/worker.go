@@ -139,6 +139,9 @@ func (w *worker) round(ctx context.Context, led ledPartition) (moreToCopy bool, 
 		trimErr = w.trim(ctx, led, p.trim)
 	}
 	planErr := cmp.Or(trimErr, led.shareGroupsErr)
+	if w.Metadata.IsPaused() {
+		p.copies = nil
+	}
 	w.backlog = backlog{folder: folder, state: s, copies: p.copies, planErr: planErr}
 	if err := w.copyBacklog(ctx, led, s.now); err != nil {
 		return false, err

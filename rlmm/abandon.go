@@ -121,6 +121,10 @@ func (c *Client) Abandon(ctx context.Context, id segment.ID) (garbage bool, err 
 
 // safeToAbandon reports whether an open copy that nobody saw fail can be given up with no loss of records.
 func (c *Client) safeToAbandon(ctx context.Context, facts copyFacts) (bool, error) {
+	if facts.uuid.IsReplacement() {
+		stands, err := c.opts.Bucket.Stands(ctx, facts.metadata)
+		return err == nil && !stands && !facts.unclaimed, err
+	}
 	// An abandoned copy has no grace. So if there is a grace, a deleted copy that is whole is left to the sweeper, which observes it.
 	deletedWithNoGrace := facts.deleted && c.opts.DeleteGrace == 0
 	if deletedWithNoGrace || facts.covered {

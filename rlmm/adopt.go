@@ -3,6 +3,7 @@ package rlmm
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -11,6 +12,8 @@ import (
 type Adoption struct {
 	// Segments that are not finished are recorded as garbage.
 	Segments []segment.Metadata
+	// Outranked are the others of their families. Those that are finished are superseded.
+	Outranked []segment.Metadata
 	// Unexplained are those of the garbage whose deletes retention does not explain.
 	Unexplained map[segment.UUID]bool
 	// Whole says that Segments is meant to be all that has a manifest. The bucket is then listed again just before the claim.
@@ -72,7 +75,7 @@ func (c *Client) adopt(ctx context.Context, p segment.Partition, a Adoption) err
 // adoptedSegmentRecords returns the records of a's segments that known lacks. No step is written twice:
 // compaction would keep only the second, and the order of a finish and an abandonment decides which stands.
 func (c *Client) adoptedSegmentRecords(known *partition, a Adoption) (events []event) {
-	for _, md := range a.Segments {
+	for _, md := range slices.Concat(a.Segments, a.Outranked) {
 		var recorded entry
 		if e := known.entries[md.ID.UUID]; e != nil {
 			recorded = *e

@@ -84,27 +84,41 @@ func unlessTombstone(e event) *event {
 	return &e
 }
 
-// applyToCopy updates the entry of a copy, and then its place in p.listed and p.pending.
 func (p *partition) applyToCopy(ev event) {
 	e := p.entries[ev.meta.ID.UUID]
 	if e == nil {
 		e = &entry{uuid: ev.meta.ID.UUID}
 		p.entries[e.uuid] = e
 	}
+	p.hasReplacements = p.hasReplacements || e.uuid.IsReplacement()
+	p.change(e, func() { e.apply(ev) })
+	if !ev.tombstone && ev.kind.isStep() {
+		p.applyToFamily(e, ev.kind)
+	}
+}
+
+// change updates an entry, and then its places in p.
+func (p *partition) change(e *entry, update func()) {
+	wasStarted := e.has(startKind)
 	wasVisible := p.visible(e)
 	if e.open() {
 		p.openCount--
 	}
-	e.apply(ev)
+	update()
 	if e.open() {
 		p.openCount++
 	}
 	visible := p.visible(e)
-	switch {
-	case visible && !wasVisible:
+	if visible != wasVisible || e.has(startKind) != wasStarted {
+		if wasStarted {
+			p.unlist(e)
+		}
 		p.list(e)
-	case wasVisible && !visible:
-		p.unlist(e)
+	}
+	if e.isOpenReplacement() || e.isUnsettled() {
+		p.replacing[e] = struct{}{}
+	} else {
+		delete(p.replacing, e)
 	}
 
 	forgotten := e.steps == 0 && !e.unexplained
@@ -129,6 +143,10 @@ func (e *entry) apply(ev event) {
 	if ev.tombstone {
 		e.steps &^= stepBit(ev.kind)
 		return
+	}
+	// A broker whose daemon knows no replacements may delete an open one, as it does any copy that seems to have failed.
+	if ev.kind == deleteKind && e.isOpenReplacement() {
+		e.abandoned = true
 	}
 	if ev.kind == abandonKind {
 		e.steps |= stepBit(abandonKind)

@@ -114,6 +114,11 @@ func (c *Client) acceptStore(ctx context.Context, facts storeFacts) (acceptance,
 		return acceptance{}, fmt.Errorf("%w: it lacks %d of %d segments that were looked for, such as %s. %s",
 			ErrOtherStore, missing, seen.size, seen.missing[0].ID, otherStoreRemedy)
 	}
+	if mayBeCopy && c.IsPaused() {
+		if err := c.checkWholeCopy(ctx, bound.segmentsSince); err != nil {
+			return acceptance{}, err
+		}
+	}
 	if err := c.checkKey(ctx, seen); err != nil {
 		return acceptance{}, err
 	}
@@ -122,7 +127,7 @@ func (c *Client) acceptStore(ctx context.Context, facts storeFacts) (acceptance,
 	if markerIsMissing && !c.mayReplace(bound, seen) {
 		return acceptance{}, fmt.Errorf("%w: it lacks the cluster's marker. %s", ErrOtherStore, otherStoreRemedy)
 	}
-	outdated := bound == nil || mayBeCopy || markerIsMissing
+	outdated := bound == nil || (mayBeCopy && !c.IsPaused()) || markerIsMissing
 	return acceptance{sample: seen, needsBinding: outdated && !c.isCommand()}, nil
 }
 
@@ -131,7 +136,7 @@ func (c *Client) mayReplace(bound *binding, seen sample) bool {
 	// After `tierd bind`, the older segments prove nothing, and only the marker tells the store.
 	onlyOlderSegments := seen.size == 0 && bound.segmentsSince > 0 && len(c.chooseSample(0)) > 0
 	justBoundByAnother := bound.broker != c.opts.BrokerID && time.Since(bound.written) < rebindDelay
-	return !c.isCommand() && !onlyOlderSegments && !justBoundByAnother
+	return !c.isCommand() && !c.IsPaused() && !onlyOlderSegments && !justBoundByAnother
 }
 
 // rebind binds a store that has been accepted. If its marker was missing, it may be

@@ -14,6 +14,14 @@ type Bucket interface {
 	Segments(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error]
 	// Has reports whether any object of m is there, and whether its manifest is.
 	Has(ctx context.Context, m segment.Metadata) (some, manifest bool, err error)
+	// Whole yields the segments of p that have all their objects, or ends with an error.
+	Whole(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error]
+	// Stands reports whether a reader of the bucket alone would take m, and no other segment of its family.
+	Stands(ctx context.Context, m segment.Metadata) (bool, error)
+	// ConfirmReplacement makes m stand in the place of the earlier segments of its family. It fails unless m is whole.
+	ConfirmReplacement(ctx context.Context, m segment.Metadata) error
+	// KeyPairs returns a digest of each pair in the key ring, by id.
+	KeyPairs() map[string]string
 	// CheckKey returns a refusal if the key ring cannot open m.
 	CheckKey(ctx context.Context, m segment.Metadata) (refusal, err error)
 	// AbortUploads discards the open multipart uploads of the segments, and can be repeated.

@@ -136,7 +136,7 @@ func (c *Client) checkBucket(ctx context.Context, s *shard, id segment.Partition
 			return err
 		}
 	}
-	return nil
+	return c.checkNoneStands(ctx, s, id)
 }
 
 // accountsFor reports whether the records explain why the bucket has a manifest of a copy.

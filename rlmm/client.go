@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -34,6 +35,11 @@ type Client struct {
 
 	// checkingStore is held while the store is compared with the metadata.
 	checkingStore *semaphore.Weighted
+
+	// incomplete is the partition of which a copy of the store has last lacked a segment, or nil.
+	incomplete atomic.Pointer[segment.Partition]
+	// listedHolds are those that the bucket has last shown, or nil.
+	listedHolds atomic.Pointer[Holds]
 
 	// listingDescriptors guards descriptors.
 	listingDescriptors *semaphore.Weighted

@@ -88,6 +88,9 @@ func (m *Manager) Start(ctx context.Context, md segment.Metadata) error {
 	if e.steps != 0 {
 		return nil // The copy has been started before.
 	}
+	if err := m.CheckNotPaused(); err != nil {
+		return notReady(md.ID.Partition, err)
+	}
 	if err := m.awaitStore(ctx); err != nil {
 		return notReady(md.ID.Partition, err)
 	}
@@ -167,6 +170,9 @@ func (m *Manager) Finish(ctx context.Context, p segment.Partition, u Update) err
 		if before.underWay() {
 			if err := m.syncAndAwaitStore(ctx); err != nil {
 				return err
+			}
+			if err := m.CheckNotPaused(); err != nil {
+				return notReady(p, err)
 			}
 			c.finishing = true
 			if err := s.write(ctx, u.event(p)); err != nil {

@@ -37,7 +37,10 @@ type deletionRecords map[*shard][]event
 
 // check asks the brokers for the topics that the metadata knows, and records the deletion of those that have been gone for long enough.
 func (d *deletedTopicFinder) check(ctx context.Context) error {
-	drafts := d.draftDeletions()
+	var drafts map[segment.UUID]deletionRecords
+	if !d.client.IsPaused() { // The descriptors might be written to a bucket that has already been copied.
+		drafts = d.draftDeletions()
+	}
 	// Any doubt starts the delay anew, so only a topic that this check finds gone keeps its time.
 	goneBefore := d.goneSince
 	d.goneSince = map[segment.UUID]time.Time{}
@@ -116,7 +119,7 @@ func (d *deletedTopicFinder) updateDescriptor(ctx context.Context, p segment.Par
 	if err != nil {
 		return err
 	}
-	objectsStay := d.client.opts.DeleteGrace != 0 || len(unexplained) > 0
+	objectsStay := d.client.opts.DeleteGrace != 0 || len(unexplained) > 0 || d.client.RecordedHolds().Has(p.TopicID)
 	if d.bucket == nil || !objectsStay {
 		return nil
 	}

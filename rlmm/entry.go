@@ -21,8 +21,10 @@ type entry struct {
 	steps         uint8
 	txnIndexEmpty bool
 	// abandoned is set by an abandon record that comes before any finish
-	// record. The log's order decides, so a finish that anyone has seen stands.
+	// record, or as family.go says. The log's order decides, so a finish that anyone has seen stands.
 	abandoned bool
+	// superseded says that a later generation of its family has been finished. See family.go.
+	superseded bool
 	// unexplained is set while there is a record of unexplainedKind.
 	unexplained bool
 	// finishMayBeLost is set if the copy was open when its partition was claimed anew.
@@ -68,7 +70,7 @@ func (e *entry) state() segment.State {
 	switch {
 	case e.abandoned:
 		return segment.DeleteFinished
-	case e.has(deleteKind):
+	case e.has(deleteKind) || e.superseded:
 		return segment.DeleteStarted
 	case e.has(finishKind):
 		return segment.CopyFinished

@@ -63,6 +63,8 @@ func (c *Client) firstDue(p *partition) time.Time {
 // deletedAt returns when e became garbage, in Unix milliseconds. A copy that queries still see is garbage only if its topic has been deleted.
 func (p *partition) deletedAt(e *entry) (at int64, isGarbage bool) {
 	switch {
+	case e.isOpenReplacement() || e.isUnsettled(): // The sweeper first abandons or settles it.
+		return 0, false
 	case !p.visible(e):
 		return e.eventTime, true
 	case p.deletion != nil:
@@ -74,7 +76,7 @@ func (p *partition) deletedAt(e *entry) (at int64, isGarbage bool) {
 // isDue reports whether e is garbage whose objects may be removed now.
 func (c *Client) isDue(p *partition, e *entry) bool {
 	deletedAt, isGarbage := p.deletedAt(e)
-	if !isGarbage {
+	if !isGarbage || p.waitsForFamily(e) {
 		return false
 	}
 	if e.abandoned {
@@ -90,6 +92,9 @@ func (c *Client) isDue(p *partition, e *entry) bool {
 func (c *Client) graceOf(e *entry) time.Duration {
 	if e.unexplained {
 		return max(c.opts.DeleteGrace, c.opts.UnexplainedGrace)
+	}
+	if e.superseded {
+		return supersededDelay
 	}
 	return c.opts.DeleteGrace
 }
@@ -133,8 +138,15 @@ func (c *Client) Explain(ctx context.Context, id segment.Partition, segments ...
 // segments, and of failed copies. It fails unless all metadata is loaded.
 func (m *Manager) Garbage() (deleted, failed int64, err error) {
 	shards, err := m.readableShards()
+	if m.IsPaused() {
+		return 0, 0, err
+	}
 	led := m.ledShards()
+	holds := m.knownHolds()
 	count := func(p *partition) {
+		if holds.Has(p.id.TopicID) {
+			return
+		}
 		for e := range m.sweepableNow(p) {
 			if !e.has(startKind) || !m.isDue(p, e) {
 				continue

@@ -42,8 +42,15 @@ type Life struct {
 
 func lifeFolder(life segment.UUID) string { return livesVersion + life.String() + "/" }
 
-// ReadLives returns the lives that have left anything in the bucket, by id.
-func ReadLives(ctx context.Context, bucket Bucket) (map[segment.UUID]*Life, error) {
+// Protections are what a delete must respect.
+type Protections struct {
+	// Lives are those that have left anything in the bucket, by id.
+	Lives map[segment.UUID]*Life
+	Holds Holds
+}
+
+// ReadProtections returns those that the bucket alone shows.
+func ReadProtections(ctx context.Context, bucket Bucket) (Protections, error) {
 	names, err := bucket.LifeObjects(ctx, livesVersion)
 	lives := map[segment.UUID]*Life{}
 	for _, name := range names {
@@ -57,7 +64,7 @@ func ReadLives(ctx context.Context, bucket Bucket) (map[segment.UUID]*Life, erro
 		}
 		lives[id].add(name)
 	}
-	return lives, err
+	return Protections{Lives: lives, Holds: holdsIn(names)}, err
 }
 
 func readLife(ctx context.Context, bucket Bucket, id segment.UUID) (*Life, error) {

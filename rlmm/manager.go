@@ -41,6 +41,10 @@ func (m *Manager) Run(ctx context.Context) {
 		wg.Go(func() { m.watchStore(ctx) })
 	}
 	sweeper := newSweeper(m.Client, m.opts.Bucket)
+	if m.opts.Bucket != nil {
+		answerCalls := func(ctx context.Context) error { return m.answerCalls(ctx, sweeper) }
+		wg.Go(func() { m.repeat(ctx, "answering a command", pollInterval, answerCalls) })
+	}
 	deletedTopics := &deletedTopicFinder{client: m.Client, bucket: m.opts.Bucket}
 	wg.Go(func() { m.repeat(ctx, "abandoning failed copies", pollInterval, m.abandonFailed) })
 	wg.Go(func() { m.repeat(ctx, "removing deleted segments", pollInterval, sweeper.sweep) })

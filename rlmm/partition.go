@@ -33,6 +33,11 @@ type partition struct {
 	entries map[segment.UUID]*entry
 	// listed has an index of the visible entries for each leader epoch, and one for AllEpochs.
 	listed map[int32]*index
+	// unlisted has the other entries with a start record, in the same order. It is nil until there is one.
+	unlisted *btree.BTreeG[*entry]
+	// hasReplacements says that an entry is one, or has been. replacing has the open ones, and the entries that are unsettled.
+	hasReplacements bool
+	replacing       map[*entry]struct{}
 	// pending holds what the sweeper or the copy's broker must still look at:
 	// garbage, open copies, and records whose start record is gone.
 	pending       map[*entry]struct{}
@@ -55,6 +60,7 @@ func newPartition(id segment.Partition, hideFrom segment.State) *partition {
 		entries:       map[segment.UUID]*entry{},
 		listed:        map[int32]*index{},
 		pending:       map[*entry]struct{}{},
+		replacing:     map[*entry]struct{}{},
 		offsetRecords: map[offsetRecordKey]event{},
 	}
 }
@@ -63,7 +69,9 @@ func newPartition(id segment.Partition, hideFrom segment.State) *partition {
 func (p *partition) isEmpty() bool { return len(p.entries)+len(p.offsetRecords) == 0 }
 
 // visible reports whether queries see e.
-func (p *partition) visible(e *entry) bool { return e.has(startKind) && e.state() < p.hideFrom }
+func (p *partition) visible(e *entry) bool {
+	return e.has(startKind) && e.state() < p.hideFrom && !e.isOpenReplacement()
+}
 
 func (p *partition) segmentID(e *entry) segment.ID { return segment.ID{Partition: p.id, UUID: e.uuid} }
 
@@ -116,7 +124,18 @@ func sortsBefore(a, b *entry) bool {
 	return bytes.Compare(a.uuid[:], b.uuid[:]) < 0
 }
 
+// list puts e where its state says, and unlist takes it from there.
 func (p *partition) list(e *entry) {
+	if !e.has(startKind) {
+		return
+	}
+	if !p.visible(e) {
+		if p.unlisted == nil {
+			p.unlisted = btree.NewG(indexDegree, sortsBefore)
+		}
+		p.unlisted.ReplaceOrInsert(e)
+		return
+	}
 	p.listUnder(AllEpochs, e)
 	for _, epoch := range e.epochs {
 		p.listUnder(epoch.Epoch, e)
@@ -134,6 +153,9 @@ func (p *partition) listUnder(epoch int32, e *entry) {
 }
 
 func (p *partition) unlist(e *entry) {
+	if p.unlisted != nil {
+		p.unlisted.Delete(e)
+	}
 	p.unlistUnder(AllEpochs, e)
 	for _, epoch := range e.epochs {
 		p.unlistUnder(epoch.Epoch, e)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -61,7 +62,9 @@ func (c *Client) RecentRestoreLocks(ctx context.Context) (locks map[string]Resto
 	first := shards[0]
 	err = first.view(func() error {
 		locks = maps.Clone(first.restoreLocks)
-		maps.DeleteFunc(locks, func(_ string, lock RestoreLock) bool { return lock.Command == nil })
+		maps.DeleteFunc(locks, func(name string, lock RestoreLock) bool {
+			return lock.Command == nil || strings.HasPrefix(name, noticePrefix)
+		})
 		return nil
 	})
 	return locks, err
@@ -77,6 +80,13 @@ func (c *Client) newRestoreLockEvent(k kind, topic string, data []byte) event {
 
 // SetRestoreLock places or changes the lock on a topic name, or lifts it if command is nil. It drops the replies so far.
 func (c *Client) SetRestoreLock(ctx context.Context, topic string, command []byte) error {
+	if err := c.setLock(ctx, topic, command); err != nil {
+		return fmt.Errorf("record the restore lock on %s: %w", topic, err)
+	}
+	return nil
+}
+
+func (c *Client) setLock(ctx context.Context, topic string, command []byte) error {
 	first, err := c.syncedFirstShard(ctx)
 	if err != nil {
 		return err
@@ -90,13 +100,10 @@ func (c *Client) SetRestoreLock(ctx context.Context, topic string, command []byt
 		}
 		return nil
 	})
-	if err == nil {
-		err = first.write(ctx, events...)
-	}
 	if err != nil {
-		return fmt.Errorf("record the restore lock on %s: %w", topic, err)
+		return err
 	}
-	return nil
+	return first.write(ctx, events...)
 }
 
 // Reply records this broker's reply to the command of a restore lock. It may arrive after the command has changed.

@@ -34,6 +34,9 @@ func (c *Client) KeepSource(ctx context.Context, topic string, source segment.UU
 	if err := c.ConfirmStore(ctx); err != nil {
 		return err
 	}
+	if err := c.CheckNotPaused(); err != nil {
+		return err
+	}
 	life, err := readLife(ctx, c.opts.Bucket, c.Life())
 	if err != nil {
 		return err
@@ -79,9 +82,9 @@ func (c *Client) releaseSources(ctx context.Context, life *Life) error {
 }
 
 // KeptSources returns the ids of the topics that restores are copying from.
-func KeptSources(lives map[segment.UUID]*Life) map[segment.UUID]bool {
+func (p Protections) KeptSources() map[segment.UUID]bool {
 	sources := map[segment.UUID]bool{}
-	for _, life := range lives {
+	for _, life := range p.Lives {
 		if !life.Heartbeat.IsZero() && time.Since(life.Heartbeat) > keepObjectTimeout {
 			continue
 		}

@@ -51,7 +51,7 @@ func (p *partition) newExpiry(r Retention) *expiry {
 	if r.Ms >= 0 {
 		// A young segment goes on protecting the later ones after an unexplained delete.
 		for e := range p.pending {
-			if e.unexplained && e.finished() && !x.isTooOld(e) {
+			if e.unexplained && e.finished() && !e.superseded && !x.isTooOld(e) {
 				x.addYoung(e)
 			}
 		}

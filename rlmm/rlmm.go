@@ -30,6 +30,8 @@
 //   - An end object tells the bucket how far a shard has reached, so that the loss of the shard's tail shows.
 //   - A keep object tells every cluster's sweeper that a restore copies from a topic.
 //   - An offset record says something of a partition's offsets in offload mode, such as where its log starts.
+//   - A replacement is a copy that takes the place of a finished one, which is then superseded. See [Client.Replace].
+//   - A notice is a record for all daemons: of a pause, of a hold, or of a command that calls them.
 //   - The predecessor is the topic of Kafka's own metadata manager, which answers until it is imported.
 package rlmm
 

@@ -129,14 +129,19 @@ func (c *Client) ConfirmStore(ctx context.Context) error {
 	})
 }
 
-// BeforeDelete is called just before objects are deleted. It fails unless the
-// store is this cluster's, and returns the lives in it.
-func (c *Client) BeforeDelete(ctx context.Context) (lives map[segment.UUID]*Life, err error) {
+// BeforeDelete is called just before objects are deleted. It fails unless the store is this cluster's, and
+// returns what protects objects in it. While the cluster is paused, it returns that with [ErrPaused].
+func (c *Client) BeforeDelete(ctx context.Context) (p Protections, err error) {
 	err = c.confirmStoreWith(ctx, func(id segment.UUID, _ *binding) (ours *Life, err error) {
-		lives, err = ReadLives(ctx, c.opts.Bucket)
-		return lives[id], err
+		p, err = ReadProtections(ctx, c.opts.Bucket)
+		return p.Lives[id], err
 	})
-	return lives, err
+	if err != nil {
+		return Protections{}, err
+	}
+	c.listedHolds.Store(new(p.Holds))
+	p.Holds = c.knownHolds()
+	return p, c.CheckNotPaused()
 }
 
 // confirmStoreWith looks for the marker in what list returns, which must be enough of our life to show it.

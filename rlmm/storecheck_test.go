@@ -285,7 +285,8 @@ func TestTheLifeKeepsFewObjects(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 		time.Sleep(time.Hour + 150*time.Second) // Both may write a heartbeat at the same moment, and one goes a minute later.
-		lives, err := rlmm.ReadLives(w.ctx(), w.bucket)
+		protections, err := rlmm.ReadProtections(w.ctx(), w.bucket)
+		lives := protections.Lives
 		must(w, err)
 		life, objects := lives[d.Life()], len(w.store.Objects())-len(w.store.TopicObjects())
 		if objects != 3 || life.ClusterID != "cluster" || time.Since(life.Heartbeat) > 7*time.Minute {

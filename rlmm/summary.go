@@ -33,6 +33,8 @@ type Summary struct {
 	Gaps []segment.Range
 
 	Unexplained Unexplained
+	// Lossy has the offsets of the finished segments in which an operator has accepted a loss, in order.
+	Lossy []segment.Range
 }
 
 // Unexplained sums up the deleted segments of a partition that are kept, as retention did not explain their deletes.
@@ -122,14 +124,18 @@ func (c *Client) totalsOf(p *partition) Summary {
 	sum := Summary{Offsets: segment.Range{First: -1, Last: -1}}
 	var lastCopy int64
 	for _, e := range p.entries {
-		if e.inUnexplainedGrace() {
+		if e.inUnexplainedGrace() && !e.superseded {
 			sum.Unexplained.add(e, graceEnd(e.eventTime, c.graceOf(e)))
 		}
 		if e.stored() {
 			sum.addStored(e)
 			lastCopy = max(lastCopy, e.eventTime)
 		}
+		if e.stored() && e.uuid.Has(segment.Lossy) {
+			sum.Lossy = append(sum.Lossy, segment.Range{First: e.start, Last: e.end})
+		}
 	}
+	sum.Lossy = segment.Union(sum.Lossy)
 	if lastCopy > 0 {
 		sum.LastCopy = time.UnixMilli(lastCopy)
 	}

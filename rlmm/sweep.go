@@ -3,9 +3,12 @@ package rlmm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierd/tierd/segment"
 )
@@ -17,8 +20,8 @@ const (
 	maxFailures = 20
 	// strayMaxAge is how long the records of a copy stay once its start record is gone.
 	strayMaxAge = time.Minute
-	// restoreSourcesTTL is how long the sweeper believes, without a new listing, that a restore still copies from a topic.
-	restoreSourcesTTL = 10 * time.Second
+	// keptTTL is how long the sweeper believes, without a new listing, that a topic is still held, or that a restore still copies from it.
+	keptTTL = 10 * time.Second
 
 	// A removal that has failed is tried again after a quarter of the time for which it has been failing, within these bounds.
 	minRetryDelay = 10 * time.Second
@@ -36,17 +39,21 @@ type sweeper struct {
 	// failed holds the segments whose objects could not be removed.
 	failed map[segment.ID]failedRemoval
 
-	// restoreSources are the ids of the topics that restores copy from. Nothing of them is removed.
-	restoreSources     map[segment.UUID]bool
-	restoreSourcesRead time.Time
+	// kept are the ids of the topics that are held, or that restores copy from. Nothing of them is removed.
+	kept     map[segment.UUID]bool
+	keptRead time.Time
+
+	// inBatch is held from the check before a batch until its end.
+	inBatch *semaphore.Weighted
 }
 
 func newSweeper(client *Client, bucket Bucket) *sweeper {
 	return &sweeper{
-		client: client,
-		bucket: bucket,
-		strays: map[segment.ID]time.Time{},
-		failed: map[segment.ID]failedRemoval{},
+		client:  client,
+		bucket:  bucket,
+		strays:  map[segment.ID]time.Time{},
+		failed:  map[segment.ID]failedRemoval{},
+		inBatch: semaphore.NewWeighted(1),
 	}
 }
 
@@ -80,20 +87,26 @@ type garbage struct {
 	segment.Metadata
 	// finished says that the copy was finished, and so has no open upload to look for.
 	finished bool
+	// mayStand says that it is a replacement that did not finish, of a segment that is still stored.
+	mayStand bool
 	// tombstones are written once its objects are gone.
 	tombstones []event
 }
 
 // sweep removes all that is due. A failure in one shard does not hold up the others.
 func (w *sweeper) sweep(ctx context.Context) error {
+	if w.client.IsPaused() {
+		return nil
+	}
 	w.previousStrays = w.strays
 	w.strays = map[segment.ID]time.Time{}
-	if time.Since(w.restoreSourcesRead) > restoreSourcesTTL {
-		w.restoreSources = nil
+	if time.Since(w.keptRead) > keptTTL {
+		w.kept = nil
 	}
 	var failure error
 	for _, s := range w.client.ledShards() {
-		if err := w.sweepShard(ctx, s); err != nil && !errors.Is(err, errLoading) {
+		err := w.sweepShard(ctx, s)
+		if err != nil && !errors.Is(err, errLoading) && !errors.Is(err, ErrPaused) {
 			failure = err
 		}
 	}
@@ -112,30 +125,56 @@ func (w *sweeper) sweep(ctx context.Context) error {
 }
 
 func (w *sweeper) sweepShard(ctx context.Context, s *shard) error {
-	for {
-		plan, err := w.checkedPlan(ctx, s)
-		if err != nil || plan.isEmpty() {
+	if w.bucket != nil {
+		if err := w.settleShard(ctx, s); err != nil {
 			return err
 		}
-		if err := w.carryOut(ctx, s, plan); err != nil {
+	}
+	for {
+		isDone, err := w.sweepBatch(ctx, s)
+		if err != nil || isDone {
 			return err
 		}
 	}
 }
 
+func (w *sweeper) sweepBatch(ctx context.Context, s *shard) (isDone bool, _ error) {
+	if err := w.inBatch.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer w.inBatch.Release(1)
+	plan, err := w.checkedPlan(ctx, s)
+	if err != nil || plan.isEmpty() {
+		return true, err
+	}
+	return false, w.carryOut(ctx, s, plan)
+}
+
+// awaitBatch returns once the batch under way has ended. Every later one knows of the holds and the pause that are recorded by now.
+func (w *sweeper) awaitBatch(ctx context.Context) error {
+	if err := w.inBatch.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	w.inBatch.Release(1)
+	return nil
+}
+
 // checkedPlan returns the next batch. If that would delete objects, it first confirms
-// the store and lists the restores' sources, and then plans again with what it has learned.
+// the store and lists the holds and the restores' sources, and then plans again with what it has learned.
 func (w *sweeper) checkedPlan(ctx context.Context, s *shard) (sweepPlan, error) {
 	plan, err := w.plan(s)
 	if err != nil || !plan.touchesBucket() || w.bucket == nil {
 		return plan, err
 	}
-	lives, err := w.client.BeforeDelete(ctx)
+	protections, err := w.client.BeforeDelete(ctx)
 	if err != nil {
 		return sweepPlan{}, err
 	}
-	w.restoreSources = KeptSources(lives)
-	w.restoreSourcesRead = time.Now()
+	w.kept = protections.KeptSources()
+	for topic := range protections.Holds {
+		w.kept[topic] = true
+	}
+	w.keptRead = time.Now()
 	if s.topic != w.client.Life() {
 		return sweepPlan{}, errLoading // The shard is of a metadata topic that has been lost since.
 	}
@@ -143,9 +182,10 @@ func (w *sweeper) checkedPlan(ctx context.Context, s *shard) (sweepPlan, error) 
 }
 
 func (w *sweeper) plan(s *shard) (plan sweepPlan, err error) {
+	held := w.client.RecordedHolds()
 	err = s.view(func() error {
 		for _, p := range s.partitions {
-			if !w.restoreSources[p.id.TopicID] {
+			if !w.kept[p.id.TopicID] && !held.Has(p.id.TopicID) {
 				w.planPartition(&plan, p)
 			}
 		}
@@ -170,7 +210,8 @@ func (w *sweeper) planPartition(plan *sweepPlan, p *partition) {
 				plan.tombstones = append(plan.tombstones, p.tombstones(e)...)
 			}
 		case w.bucket != nil && w.client.isDue(p, e) && !w.failed[id].backingOff():
-			plan.segments = append(plan.segments, garbage{Metadata: p.metadata(e), finished: e.finished(), tombstones: p.tombstones(e)})
+			g := garbage{Metadata: p.metadata(e), finished: e.finished(), mayStand: p.mayStand(e), tombstones: p.tombstones(e)}
+			plan.segments = append(plan.segments, g)
 		case e.hasVoidAbandon():
 			// Should the finish record ever be written again, the abandon record would come first, and count.
 			plan.tombstones = append(plan.tombstones, tombstone(abandonKind, id))
@@ -247,6 +288,11 @@ func (w *sweeper) trackFailure(id segment.ID, err error) {
 func (w *sweeper) deleteObjects(ctx context.Context, all ...garbage) error {
 	var segments, unfinished []segment.Metadata
 	for _, g := range all {
+		if g.mayStand {
+			if err := w.client.checkDoesNotStand(ctx, g.Metadata); err != nil {
+				return fmt.Errorf("%s: %w", g.ID.Partition, err)
+			}
+		}
 		segments = append(segments, g.Metadata)
 		if !g.finished {
 			unfinished = append(unfinished, g.Metadata)

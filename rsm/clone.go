@@ -29,7 +29,7 @@ func (b *Bucket) Clone(ctx context.Context, s *Segment, to segment.Metadata, r C
 	}
 	baseKey := b.baseKey(to)
 	manifest := *s.json
-	extras := extrasJSON{ClusterID: r.ClusterID, MinTimestamp: s.MinTimestamp, RestoredEnd: &r.End, Open: r.Open}
+	extras := extrasJSON{ClusterID: r.ClusterID, MinTimestamp: s.MinTimestamp, RestoredEnd: &r.End, Open: r.Open, Lost: s.Lost}
 	if s.Checksummed {
 		extras.BlockSize = BlockSize
 		extras.BlockCRCs = manifest.Segment.Extras.BlockCRCs

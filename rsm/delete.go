@@ -20,6 +20,9 @@ func (b *Bucket) Delete(ctx context.Context, segments ...segment.Metadata) error
 		for _, baseKey := range b.baseKeys(m) {
 			manifests = append(manifests, baseKey+manifestSuffix)
 			rest = append(rest, baseKey+logSuffix, baseKey+indexesSuffix)
+			if m.ID.UUID.IsReplacement() {
+				rest = append(rest, baseKey+standsSuffix)
+			}
 		}
 	}
 	for _, keys := range [][]string{manifests, rest} {

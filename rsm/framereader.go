@@ -23,7 +23,12 @@ type Framed struct {
 	backup Backup
 	name   string
 	codec  codec
+	// keyPair is the id of the pair that wraps its key, or empty.
+	keyPair string
 }
+
+// KeyPair returns the id of the pair that opens the object, also after [ErrNoKey]. It is empty if the object is not encrypted.
+func (f *Framed) KeyPair() string { return f.keyPair }
 
 // Open returns an object that a listing has shown, and its table of contents. Its errors are those of [Bucket.Open].
 func (b Backup) Open(ctx context.Context, o Object) (f *Framed, contents []byte, err error) {
@@ -137,6 +142,7 @@ func (f *Framed) unwrap(key []byte) error {
 	if err := json.Unmarshal(key, &encryption); err != nil {
 		return fmt.Errorf("%w: %w", segment.ErrCorrupt, err)
 	}
+	f.keyPair = encryption.pairID()
 	return f.backup.bucket.keys.unwrap(&f.codec, &encryption)
 }
 

@@ -36,7 +36,7 @@ func (b *Bucket) UpdateIndex(ctx context.Context, p segment.Partition, from int6
 		if err != nil {
 			return err
 		}
-		if l.Manifest >= 0 {
+		if l.Stands() {
 			listed = append(listed, l)
 		}
 	}

@@ -16,13 +16,15 @@ const (
 	logSuffix      = ".log"
 	indexesSuffix  = ".indexes"
 	manifestSuffix = ".rsm-manifest"
+	// standsSuffix is that of the fourth object, which only a replacement has. See standing.go.
+	standsSuffix = ".stands"
 
 	idWidth     = 22
 	offsetWidth = 20
 )
 
 func isSegmentSuffix(s string) bool {
-	return s == logSuffix || s == indexesSuffix || s == manifestSuffix
+	return s == logSuffix || s == indexesSuffix || s == manifestSuffix || s == standsSuffix
 }
 
 func topicPath(p segment.Partition) string { return p.Topic + "-" + p.TopicID.String() }

@@ -21,6 +21,13 @@ type Listed struct {
 	Modified time.Time
 	// Archived says that one of the objects is in a storage class from which it cannot be read.
 	Archived bool
+	// Class is the storage class of the log. It is empty if the store does not say.
+	Class string
+	// Outranked says that another segment of its family stands in its place. Only [Bucket.Walk] sets it.
+	Outranked bool
+
+	// confirmed says that it has the fourth object of a replacement.
+	confirmed bool
 }
 
 // newListed returns m with none of its objects seen yet.
@@ -31,8 +38,10 @@ func newListed(m segment.Metadata) Listed {
 // Bytes is the size of the objects that are there.
 func (l Listed) Bytes() int64 { return max(l.Log, 0) + max(l.Indexes, 0) + max(l.Manifest, 0) }
 
+func (l Listed) isWhole() bool { return min(l.Log, l.Indexes, l.Manifest) >= 0 }
+
 // Walk yields the segments of p that start at from or later, by start offset, or ends with an error.
-// It keeps one segment in memory at a time, and skips objects that belong to no segment.
+// It keeps only those of one start offset in memory, and skips objects that belong to no segment.
 func (b *Bucket) Walk(ctx context.Context, p segment.Partition, from int64) iter.Seq2[Listed, error] {
 	return func(yield func(Listed, error) bool) {
 		folder := b.folder(p)
@@ -40,8 +49,18 @@ func (b *Bucket) Walk(ctx context.Context, p segment.Partition, from int64) iter
 		if from > 0 {
 			lastKey = fmt.Sprintf("%s%020d", folder, from)
 		}
-		// The objects of a segment are neighbours in the listing, so current is complete when another segment begins.
-		var current *Listed
+		// The objects of a segment are neighbours in the listing, and so are the segments that start at one offset.
+		var current []Listed
+		yieldCurrent := func() (more bool) {
+			rank(current)
+			for _, l := range current {
+				if !yield(l, nil) {
+					return false
+				}
+			}
+			current = current[:0]
+			return true
+		}
 		for o, err := range b.store.List(ctx, folder, lastKey) {
 			m, suffix, ours := b.parseKey(o.Key)
 			if err == nil && ours && o.Key <= lastKey {
@@ -55,18 +74,15 @@ func (b *Bucket) Walk(ctx context.Context, p segment.Partition, from int64) iter
 				continue
 			}
 			lastKey = o.Key
-			sameSegment := current != nil && current.ID == m.ID && current.StartOffset == m.StartOffset
-			if !sameSegment {
-				if current != nil && !yield(*current, nil) {
-					return
-				}
-				current = new(newListed(m))
+			if len(current) > 0 && current[0].StartOffset != m.StartOffset && !yieldCurrent() {
+				return
 			}
-			current.add(suffix, o)
+			if len(current) == 0 || current[len(current)-1].ID != m.ID {
+				current = append(current, newListed(m))
+			}
+			current[len(current)-1].add(suffix, o)
 		}
-		if current != nil {
-			yield(*current, nil)
-		}
+		yieldCurrent()
 	}
 }
 
@@ -74,6 +90,10 @@ func (l *Listed) add(suffix string, o Object) {
 	switch suffix {
 	case logSuffix:
 		l.Log = o.Size
+		l.Class = o.Class
+	case standsSuffix:
+		l.confirmed = true
+		return // It says nothing of when the segment was written, and is never read.
 	case indexesSuffix:
 		l.Indexes = o.Size
 	default:
@@ -87,12 +107,21 @@ func (l *Listed) add(suffix string, o Object) {
 
 // listSegment returns m as a listing shows it now.
 func (b *Bucket) listSegment(ctx context.Context, m segment.Metadata) (Listed, error) {
-	l := newListed(m)
+	l, _, err := b.locate(ctx, m)
+	return l, err
+}
+
+// locate is listSegment that also returns the first key, without its suffix, at which any object of m lies.
+func (b *Bucket) locate(ctx context.Context, m segment.Metadata) (l Listed, foundAt string, _ error) {
+	l = newListed(m)
 	for _, baseKey := range b.baseKeys(m) {
+		if l.Bytes() == 0 {
+			foundAt = baseKey
+		}
 		ctx := WithWantedKeys(ctx, baseKey+indexesSuffix, baseKey+logSuffix, baseKey+manifestSuffix)
 		for o, err := range b.store.List(ctx, baseKey+".", "") {
 			if err != nil {
-				return l, fmt.Errorf("list %s: %w", b.shown(baseKey), err)
+				return l, "", fmt.Errorf("list %s: %w", b.shown(baseKey), err)
 			}
 			if suffix := strings.TrimPrefix(o.Key, baseKey); isSegmentSuffix(suffix) {
 				l.add(suffix, o)
@@ -102,7 +131,18 @@ func (b *Bucket) listSegment(ctx context.Context, m segment.Metadata) (Listed, e
 			break
 		}
 	}
-	return l, nil
+	return l, foundAt, nil
+}
+
+// Whole yields the id of each segment of p that has all its objects, or ends with an error.
+func (b *Bucket) Whole(ctx context.Context, p segment.Partition) iter.Seq2[segment.UUID, error] {
+	return func(yield func(segment.UUID, error) bool) {
+		for listed, err := range b.Walk(ctx, p, 0) {
+			if (err != nil || listed.isWhole()) && !yield(listed.ID.UUID, err) {
+				return
+			}
+		}
+	}
 }
 
 // Has reports whether any object of m is there, and whether its manifest is.

@@ -59,6 +59,8 @@ type Manifest struct {
 	Open *[]segment.OpenTransaction
 	// EpochStarts says how the segment's first leader epoch began, if it begins with the segment.
 	EpochStarts []segment.EpochStart
+	// Lost are the offsets whose records an operator has accepted as lost.
+	Lost []segment.Range
 
 	json   *manifestJSON
 	layout layout
@@ -134,6 +136,7 @@ type extrasJSON struct {
 	RestoredEnd   *int64                     `json:"restoredEnd,omitempty"`
 	Open          *[]segment.OpenTransaction `json:"openTransactions,omitempty"`
 	PreviousEpoch *int32                     `json:"previousEpoch,omitempty"`
+	Lost          []segment.Range            `json:"lost,omitempty"`
 	// Checksum must stay the last field, here and in the structs around this one, so that it ends the document.
 	Checksum string `json:"manifestCrc32c"`
 }
@@ -162,6 +165,14 @@ func (j manifestJSON) encode(m segment.Metadata, extras extrasJSON) ([]byte, err
 	id.Partition.Name.Partition = m.ID.Partition.Index
 	for _, e := range m.Epochs {
 		j.Segment.Epochs[e.Epoch] = e.Start
+	}
+	return j.marshal()
+}
+
+// marshal gives j its checksum, unless it is in the form of Aiven's plugin.
+func (j manifestJSON) marshal() ([]byte, error) {
+	if j.Segment.Extras == nil {
+		return json.Marshal(j)
 	}
 	return manifestChecksum.marshal(j)
 }
@@ -255,6 +266,7 @@ func (m *Manifest) applyExtras(extras *extrasJSON) {
 	m.Checksummed = extras.BlockSize != 0
 	m.KnowsAborted = true
 	m.Open = extras.Open
+	m.Lost = extras.Lost
 	if extras.RestoredEnd != nil {
 		m.Restored = true
 		m.End = *extras.RestoredEnd

@@ -121,7 +121,7 @@ func (b *Bucket) CheckKey(ctx context.Context, m segment.Metadata) (refusal, err
 	if err != nil {
 		return nil, err
 	}
-	return b.keys.unwrap(&codec{}, manifest.json.Encryption), nil
+	return b.CheckKeyOf(manifest), nil
 }
 
 // get reads a whole object of at most limit bytes.

@@ -134,7 +134,7 @@ func readError(key string, err error) error {
 		return nil
 	case errors.Is(err, segment.ErrCorrupt) || errors.Is(err, ErrNoObject):
 		return fmt.Errorf("read %s: %w; unless retention has just removed it, "+
-			"restore the object from a version or a replica of the bucket", key, err)
+			"restore the object from a version or a replica of the bucket, or run `tierd repair`", key, err)
 	}
 	return fmt.Errorf("read %s: %w", key, err)
 }

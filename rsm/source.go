@@ -141,18 +141,26 @@ func (f *sourceFiles) startsCompressed() bool {
 	return err != nil || b.Compressed
 }
 
-// A checkedFile reads a log file in order, and checks its batches.
-type checkedFile struct {
-	file    *os.File
+// checkedLog returns the log of m, which must be read only once.
+func (f *sourceFiles) checkedLog(m segment.Metadata) *checkedLog {
+	explain := func(err error) error { return badFileError(f.log.Name(), err) }
+	return &checkedLog{source: f.log, left: m.Size, checker: segment.NewChecker(m, 0), explain: explain}
+}
+
+// A checkedLog reads a log in order, and checks its batches.
+type checkedLog struct {
+	source io.Reader
+	// explain adds to an error where the log comes from.
+	explain func(error) error
 	left    int64
 	checker *segment.Checker
 }
 
-func (r *checkedFile) done() bool { return r.left == 0 }
+func (r *checkedLog) done() bool { return r.left == 0 }
 
-func (r *checkedFile) read(p []byte) (int, error) {
+func (r *checkedLog) read(p []byte) (int, error) {
 	p = p[:min(int64(len(p)), r.left)]
-	_, err := io.ReadFull(r.file, p)
+	_, err := io.ReadFull(r.source, p)
 	if err == nil {
 		_, err = r.checker.Write(p)
 	}
@@ -161,7 +169,7 @@ func (r *checkedFile) read(p []byte) (int, error) {
 		err = r.checker.Close()
 	}
 	if err != nil {
-		return 0, badFileError(r.file.Name(), err)
+		return 0, r.explain(err)
 	}
 	return len(p), nil
 }

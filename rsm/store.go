@@ -86,6 +86,8 @@ type Object struct {
 	Size int64
 	// Modified is zero if the store does not say.
 	Modified time.Time
+	// Class is the storage class, in the words of its cloud. It is empty if the store does not say.
+	Class string
 	// Archived says that the object lies in a storage class from which it cannot be read until someone brings it back.
 	Archived bool
 }

@@ -20,7 +20,7 @@ type transformer struct {
 	codec     codec
 	chunkSize int64
 	slots     *semaphore.Weighted
-	file      *checkedFile
+	file      *checkedLog
 
 	ownedSlots int
 	// queue has the chunks in the order of the log. The first is being read.
@@ -39,7 +39,7 @@ type chunkJob struct {
 var chunkJobPool = sync.Pool{New: func() any { return new(chunkJob) }}
 
 // newTransformer waits for a chunk slot. The caller must close the transformer.
-func (b *Bucket) newTransformer(ctx context.Context, c codec, file *checkedFile) (*transformer, error) {
+func (b *Bucket) newTransformer(ctx context.Context, c codec, file *checkedLog) (*transformer, error) {
 	if err := b.chunkSlots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

@@ -33,22 +33,19 @@ func (b *Bucket) upload(ctx context.Context, c Copy) (int64, error) {
 	}
 	defer files.close()
 
-	u := uploader{bucket: b, metadata: m, baseKey: b.baseKey(m), files: files}
+	u := uploader{bucket: b, metadata: m, baseKey: b.baseKey(m)}
 	u.extras = extrasJSON{ClusterID: c.source.ClusterID, BlockSize: BlockSize, PreviousEpoch: previousEpoch(m, c.source.LeaderEpochs)}
-	if err := u.setUpCodec(); err != nil {
+	compresses := b.compression == CompressAll || (b.compression == CompressPlain && !files.startsCompressed())
+	if err := u.setUpCodec(compresses); err != nil {
 		return 0, err
 	}
 	g, gctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return u.putLog(gctx) })
-	g.Go(func() error { return u.putIndexes(gctx) })
+	g.Go(func() error { return u.putLog(gctx, files.checkedLog(m)) })
+	g.Go(func() error { return u.putIndexFiles(gctx, files) })
 	if err := g.Wait(); err != nil {
 		return 0, err
 	}
-	u.written.Manifest, err = b.putManifest(ctx, m, u.manifest, u.extras)
-	if err != nil {
-		return 0, err
-	}
-	return u.written.Bytes(), b.checkStored(ctx, m, u.written)
+	return u.finish(ctx)
 }
 
 // An uploader writes the log and the indexes of one copy.
@@ -56,7 +53,6 @@ type uploader struct {
 	bucket   *Bucket
 	metadata segment.Metadata
 	baseKey  string
-	files    *sourceFiles
 	codec    codec
 
 	// putLog and putIndexes run side by side, and each fills in only its own fields of these.
@@ -65,10 +61,10 @@ type uploader struct {
 	written  Listed
 }
 
-// setUpCodec decides whether the segment is compressed and encrypted, and records that in the manifest.
-func (u *uploader) setUpCodec() (err error) {
+// setUpCodec prepares to compress if asked, and to encrypt if there is a key pair. It records both in the manifest.
+func (u *uploader) setUpCodec(compresses bool) (err error) {
 	b := u.bucket
-	if b.compression == CompressAll || (b.compression == CompressPlain && !u.files.startsCompressed()) {
+	if compresses {
 		u.manifest.Compression = true
 		u.codec.zstd = b.zstd
 	}
@@ -76,10 +72,9 @@ func (u *uploader) setUpCodec() (err error) {
 	return err
 }
 
-func (u *uploader) putLog(ctx context.Context) error {
+func (u *uploader) putLog(ctx context.Context, file *checkedLog) error {
 	b := u.bucket
 	size := u.metadata.Size
-	file := &checkedFile{file: u.files.log, left: size, checker: segment.NewChecker(u.metadata, 0)}
 	// The checksums of an empty log are stored as "", where a nil slice would give null.
 	log := &storedLog{source: file, maxSize: size, blockCRCs: []byte{}}
 	var t *transformer
@@ -107,20 +102,33 @@ func (u *uploader) putLog(ctx context.Context) error {
 	return nil
 }
 
-func (u *uploader) putIndexes(ctx context.Context) error {
+func (u *uploader) putIndexFiles(ctx context.Context, files *sourceFiles) error {
 	b := u.bucket
-	memory := min(2*u.files.indexesSize, indexMemory) // The indexes are in memory as read, and as stored.
+	memory := min(2*files.indexesSize, indexMemory) // The indexes are in memory as read, and as stored.
 	if err := b.indexBudget.Acquire(ctx, memory); err != nil {
 		return err
 	}
 	defer b.indexBudget.Release(memory)
-	indexes, err := u.files.readIndexes(u.metadata)
+	indexes, err := files.readIndexes(u.metadata)
 	if err != nil {
 		return err
 	}
+	return u.putIndexes(ctx, indexes)
+}
+
+func (u *uploader) putIndexes(ctx context.Context, indexes [indexCount][]byte) error {
 	joined := joinIndexes(indexes, u.codec, &u.manifest, &u.extras)
 	u.written.Indexes = int64(len(joined))
-	return b.put(ctx, u.baseKey+indexesSuffix, joined)
+	return u.bucket.put(ctx, u.baseKey+indexesSuffix, joined)
+}
+
+// finish writes the manifest, and returns the size of the three objects together.
+func (u *uploader) finish(ctx context.Context) (size int64, err error) {
+	u.written.Manifest, err = u.bucket.putManifest(ctx, u.metadata, u.manifest, u.extras)
+	if err != nil {
+		return 0, err
+	}
+	return u.written.Bytes(), u.bucket.checkStored(ctx, u.metadata, u.written)
 }
 
 // putManifest writes the manifest of m, and returns its size. The log and the indexes must be stored already.

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"cmp"
 	"iter"
 	"math"
 	"slices"
@@ -11,6 +12,19 @@ import (
 type Range struct {
 	First int64 `json:"first"`
 	Last  int64 `json:"last"`
+}
+
+// Union returns the offsets of some ranges as the fewest ranges, in order. It changes its argument.
+func Union(ranges []Range) (joined []Range) {
+	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
+	for _, r := range ranges {
+		if last := len(joined) - 1; last >= 0 && r.First <= joined[last].Last+1 {
+			joined[last].Last = max(joined[last].Last, r.Last)
+		} else {
+			joined = append(joined, r)
+		}
+	}
+	return joined
 }
 
 // A History is all that is known of a partition's stored segments at one

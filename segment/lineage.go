@@ -5,6 +5,11 @@ import (
 	"sort"
 )
 
+// EpochsUpTo returns the leader epochs of the log that ends with m, as far back as h tells.
+func (h *History) EpochsUpTo(m Metadata) []Epoch {
+	return h.logEpochs(Tip{End: m.EndOffset + 1, Epochs: m.Epochs})
+}
+
 // logEpochs returns the leader epochs of the log: those of tip, and before them
 // the ones that the leader has forgotten, as far back as h tells.
 //

@@ -43,6 +43,9 @@ type Metadata struct {
 // IsFiller reports whether m only stands for offsets that hold no records. A restore stores such segments.
 func (m Metadata) IsFiller() bool { return m.Size == BatchHeaderSize && m.MaxTimestamp < 0 }
 
+// IsRestored reports whether a restore has written m, or the first segment of its family, and not a broker.
+func (m Metadata) IsRestored() bool { return m.BrokerID < 0 }
+
 // Validate reports metadata that no broker would write.
 func (m Metadata) Validate() error {
 	switch {

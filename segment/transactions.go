@@ -2,6 +2,7 @@ package segment
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"iter"
 	"math"
 	"slices"
@@ -88,6 +89,15 @@ const (
 	snapshotTxnFirstAt = 38
 	snapshotEntrySize  = 46
 )
+
+// EmptySnapshot returns a producer snapshot that has no producer.
+func EmptySnapshot() []byte {
+	const version = 1
+	producerCount := make([]byte, 4)
+	snapshot := binary.BigEndian.AppendUint16(nil, version)
+	snapshot = binary.BigEndian.AppendUint32(snapshot, crc32.Checksum(producerCount, castagnoli))
+	return append(snapshot, producerCount...)
+}
 
 // OpenIn returns the transactions that a producer snapshot says are open.
 func OpenIn(snapshot []byte) (open []OpenTransaction) {

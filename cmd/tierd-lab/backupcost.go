@@ -67,7 +67,7 @@ func (m *backupBench) measureCosts(ctx context.Context, into *costs) error {
 		return err
 	}
 	// The first warm-up lasts until the backup's size has levelled off, and the second until its segments are of the new load.
-	into.light, err = m.costOf(ctx, lightRate, 300*time.Second, untiered, tiered)
+	into.light, err = m.costOf(ctx, lightRate, 360*time.Second, untiered, tiered)
 	if err != nil {
 		return err
 	}

@@ -17,10 +17,10 @@ import (
 const noCountLimit = -1
 
 type catFlags struct {
-	topicID, at   string
-	partition     int32
-	offset, count int64
-	uncommitted   bool
+	topicID, at                 string
+	partition                   int32
+	offset, count               int64
+	uncommitted, includeExpired bool
 }
 
 func catCommand() *cobra.Command {
@@ -44,6 +44,7 @@ The exit status is 1 if records that were asked for are missing.`,
 	cmd.Flags().StringVar(&f.at, "at", "", "begin at the first record from this `time` on; UTC unless it has a zone")
 	cmd.Flags().Int64VarP(&f.count, "count", "n", noCountLimit, "stop after this `number` of records")
 	cmd.Flags().BoolVar(&f.uncommitted, "uncommitted", false, "print the records of aborted transactions too")
+	cmd.Flags().BoolVar(&f.includeExpired, "include-expired", false, "print the stored records before the log start too")
 	cmd.MarkFlagsMutuallyExclusive("offset", "at")
 	return cmd
 }
@@ -70,7 +71,7 @@ func (f *catFlags) run(ctx context.Context, e *env.Env, out *report, args []stri
 }
 
 func (f *catFlags) query() (records.Query, error) {
-	query := records.Query{Offset: f.offset, Uncommitted: f.uncommitted}
+	query := records.Query{Offset: f.offset, Uncommitted: f.uncommitted, IncludeExpired: f.includeExpired}
 	if f.offset < 0 || f.count < noCountLimit {
 		return query, errors.New("--offset and --count cannot be negative")
 	}

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +17,7 @@ import (
 	"github.com/tierd/tierd/internal/command/inventory"
 	"github.com/tierd/tierd/internal/env"
 	"github.com/tierd/tierd/internal/human"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -25,10 +30,12 @@ const (
 )
 
 type lsFlags struct {
-	topicID   string
-	partition int32
-	price     float64
-	changes   []string
+	topicID     string
+	partition   int32
+	price       float64
+	classPrices map[string]string
+	changes     []string
+	keys        bool
 }
 
 func lsCommand() *cobra.Command {
@@ -46,7 +53,10 @@ no longer see them, and ` + "`tierd restore --include-expired`" + ` brings them 
 In a versioned bucket, OLD VERSIONS counts the deleted objects that the store
 still keeps. PER MONTH includes them.
 
-With no topic's name, a second table has the backup of each life of a cluster.`,
+With no topic's name, a second table has the backup of each life of a cluster.
+
+--keys shows instead which key pairs are needed, for which it reads every manifest
+and the end of every object of a backup. The exit status is 1 if the ring lacks one.`,
 		Example: `  tierd ls --config server.properties
   tierd ls orders --partition 0 --config server.properties
   tierd ls orders --if retention.ms=200d --config server.properties`,
@@ -56,8 +66,12 @@ With no topic's name, a second table has the backup of each life of a cluster.`,
 	cmd.Flags().StringVar(&f.topicID, "topic-id", "", topicIDHelp)
 	cmd.Flags().Int32VarP(&f.partition, "partition", "p", allPartitions, "list the segments of this `partition`")
 	cmd.Flags().Float64Var(&f.price, "price-per-gb", defaultPrice, "what a GiB costs a month")
+	cmd.Flags().StringToStringVar(&f.classPrices, "class-price", nil, "what a GiB costs a month in a storage class, as `CLASS=PRICE`")
+	cmd.Flags().BoolVar(&f.keys, "keys", false, "list the key pairs that stored objects need")
 	cmd.Flags().StringSliceVar(&f.changes, "if", nil,
 		"show what a `setting` would drop: retention.ms, retention.bytes, or remote.storage.enable=false")
+	cmd.MarkFlagsMutuallyExclusive("keys", "if")
+	cmd.MarkFlagsMutuallyExclusive("keys", "partition")
 	return cmd
 }
 
@@ -66,14 +80,28 @@ func (f *lsFlags) run(ctx context.Context, e *env.Env, out *report, args []strin
 	if needsTopic && len(args) == 0 {
 		return errors.New("--partition and --if need a topic's name")
 	}
-	if f.price < 0 || f.price > maxPrice || math.IsNaN(f.price) {
+	if !isPrice(f.price) {
 		return fmt.Errorf("--price-per-gb is %v; give what a GiB costs a month, such as %v", f.price, defaultPrice)
 	}
 	if f.changes != nil {
 		return f.preview(ctx, e, out, args[0])
 	}
-	l := lister{bucket: e.Bucket, out: out, price: f.price}
+	if f.keys {
+		return f.listKeys(ctx, e, out, args)
+	}
+	classPrices, err := parseClassPrices(f.classPrices)
+	if err != nil {
+		return err
+	}
+	l := lister{bucket: e.Bucket, out: out, price: f.price, classPrices: classPrices}
+	var holdsErr error
+	var reading sync.WaitGroup
+	reading.Go(func() { l.holds, holdsErr = rlmm.ReadHolds(ctx, e.Bucket) })
 	topics, err := selectTopics(ctx, e, args, f.topicID)
+	reading.Wait()
+	if err == nil && holdsErr != nil {
+		warn(fmt.Errorf("holds are not shown: %w", holdsErr))
+	}
 	mayHaveVersions := err == nil || errors.Is(err, catalog.ErrNoTopic)
 	if f.partition < 0 && mayHaveVersions {
 		l.old = f.oldVersions(ctx, e, args)
@@ -100,6 +128,21 @@ func (f *lsFlags) run(ctx context.Context, e *env.Env, out *report, args []strin
 	return err
 }
 
+func isPrice(price float64) bool { return price >= 0 && price <= maxPrice }
+
+// parseClassPrices returns them by the names of their classes in upper case.
+func parseClassPrices(texts map[string]string) (map[string]float64, error) {
+	prices := map[string]float64{}
+	for class, text := range texts {
+		price, err := strconv.ParseFloat(text, 64)
+		if err != nil || !isPrice(price) {
+			return nil, fmt.Errorf("--class-price has %.40q for %.40s; give what a GiB costs a month, such as STANDARD_IA=0.0125", text, class)
+		}
+		prices[strings.ToUpper(class)] = price
+	}
+	return prices, nil
+}
+
 // oldVersions only warns if they cannot be listed, as that takes rights which tiering does not need.
 func (f *lsFlags) oldVersions(ctx context.Context, e *env.Env, args []string) inventory.OldVersions {
 	var topic string
@@ -120,9 +163,11 @@ func (f *lsFlags) oldVersions(ctx context.Context, e *env.Env, args []string) in
 
 // A lister prints the three tables of `tierd ls`. They differ only in their third column.
 type lister struct {
-	bucket *rsm.Bucket
-	out    *report
-	price  float64
+	bucket      *rsm.Bucket
+	out         *report
+	price       float64
+	classPrices map[string]float64
+	holds       rlmm.Holds
 	// old is empty unless the table has the column OLD VERSIONS.
 	old inventory.OldVersions
 }
@@ -192,8 +237,17 @@ func dollars(cost float64) string {
 	return fmt.Sprintf("$%.2f", cost)
 }
 
+// classesOf gives the size in each class if there are several.
+func classesOf(u inventory.Usage) string {
+	classes := slices.Sorted(maps.Keys(u.Classes))
+	for i := 0; i < len(classes) && len(classes) > 1; i++ {
+		classes[i] += " " + human.Bytes(u.Classes[classes[i]])
+	}
+	return cmp.Or(strings.Join(classes, ", "), "-")
+}
+
 func (l lister) columns(third string) {
-	names := []string{"TOPIC", "ID", third, "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "PER MONTH", "EXPIRED"}
+	names := []string{"TOPIC", "ID", third, "SEGMENTS", "SIZE", "OFFSETS", "FROM", "TO", "CLASS", "PER MONTH", "EXPIRED"}
 	if len(l.old) > 0 {
 		names = append(names, "OLD VERSIONS")
 	}
@@ -202,9 +256,18 @@ func (l lister) columns(third string) {
 
 func (l lister) print(u inventory.Usage, third any) {
 	u.Cost = float64(u.Bytes+u.OldVersionBytes) / gibibyte * l.price
+	for class, bytes := range u.Classes {
+		if price, ok := l.classPrices[strings.ToUpper(class)]; ok {
+			u.Cost += float64(bytes) / gibibyte * (price - l.price)
+		}
+	}
+	u.HeldSince = l.holds[u.TopicID]
 	name := u.Topic
 	if !u.Deleted.IsZero() {
 		name += " (deleted)"
+	}
+	if l.holds.Has(u.TopicID) {
+		name += " (held)"
 	}
 	offsets := "-"
 	if u.First >= 0 {
@@ -214,7 +277,7 @@ func (l lister) print(u inventory.Usage, third any) {
 	if u.ExpiredSegments > 0 {
 		expired = fmt.Sprintf("%d seg, %s", u.ExpiredSegments, human.Bytes(u.ExpiredBytes))
 	}
-	cells := []any{name, u.TopicID, third, u.Segments, human.Bytes(u.Bytes), offsets, human.Time(u.From), human.Time(u.To), dollars(u.Cost), expired}
+	cells := []any{name, u.TopicID, third, u.Segments, human.Bytes(u.Bytes), offsets, human.Time(u.From), human.Time(u.To), classesOf(u), dollars(u.Cost), expired}
 	if u.OldVersions > 0 {
 		cells = append(cells, fmt.Sprintf("%d obj, %s", u.OldVersions, human.Bytes(u.OldVersionBytes)))
 	} else if len(l.old) > 0 {

@@ -93,6 +93,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().String("config", "", "the broker's server.properties `file`")
 	_ = root.MarkPersistentFlagFilename("config", "properties") // It fails only for a flag that does not exist.
 	root.AddCommand(serveCommand(), offloadCommand(), replicaCommand(), doctorCommand(), statusCommand(), lsCommand(), catCommand(),
-		verifyCommand(), gcCommand(), restoreCommand(), importCommand(), bindCommand(), pluginCommand(), versionCommand())
+		verifyCommand(), gcCommand(), restoreCommand(), importCommand(), bindCommand(),
+		repairCommand(), eraseCommand(), rekeyCommand(), holdCommand(), pauseCommand(), pluginCommand(), versionCommand())
 	return root
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/tierd/tierd/internal/kafka/admin"
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/internal/status"
+	"github.com/tierd/tierd/rlmm"
 )
 
 const (
@@ -106,6 +108,13 @@ func readStatus(ctx context.Context, e *env.Env) (status.Report, error) {
 	if conditions.StoreError == nil && !conditions.KafkasManager {
 		conditions.StoreError = e.StoreRefusal(ctx)
 	}
+	conditions.PausedSince = e.Metadata.PausedSince()
+	conditions.Holds = e.Metadata.RecordedHolds()
+	if conditions.StoreError == nil {
+		stored, err := rlmm.ReadHolds(ctx, e.Bucket)
+		maps.Copy(conditions.Holds, stored)
+		conditions.StoreError = err
+	}
 	snapshot, err := e.Broker().Snapshot(ctx, e.Metadata)
 	if err != nil {
 		return status.Report{}, err
@@ -172,8 +181,17 @@ func printStatus(out *report, r status.Report) {
 			out.say("%s", admin.DroppedPastGateway(p.ID, p.Dropped))
 		}
 	}
+	if !r.PausedSince.IsZero() {
+		out.say("The cluster has been paused for %s: nothing is uploaded or removed until `tierd pause --off`.", human.Age(r.PausedSince))
+	}
 	for _, unexplained := range r.Unexplained {
 		out.say("%s", unexplained)
+	}
+	for _, hold := range r.Holds {
+		out.say("%s", hold)
+	}
+	for _, loss := range r.Losses {
+		out.say("%s", loss)
 	}
 	if r.Backup != nil {
 		printBackupStatus(out, *r.Backup)

@@ -78,7 +78,7 @@ func Open(ctx context.Context, dialer env.Dialer, c config.Storage, log *slog.Lo
 		return nil, err
 	}
 
-	d.hints = hints.New(hints.Options{Bucket: storage.Bucket, StoreWorks: d.storeWorks, Report: health.Report})
+	d.hints = hints.New(hints.Options{Bucket: storage.Bucket, MayWrite: d.mayWrite, Report: health.Report})
 
 	running, stop := context.WithCancel(context.Background())
 	d.stop = stop
@@ -134,8 +134,11 @@ func (d *Daemon) Close() {
 	d.Storage.Close()
 }
 
-// storeWorks reports whether the store is up and is the cluster's, as far as the last checks show.
-func (d *Daemon) storeWorks() bool { return d.currentState().StoreError == nil }
+// mayWrite reports whether the store is up and is the cluster's, as far as the last checks show, and the cluster is not paused.
+func (d *Daemon) mayWrite() bool {
+	s := d.currentState()
+	return s.StoreError == nil && s.PausedSince.IsZero()
+}
 
 var errUnprobed = errors.New("the store has not been probed yet")
 
@@ -146,8 +149,9 @@ func (d *Daemon) currentState() monitor.State {
 	defer d.mu.Unlock()
 	s := d.state
 	s.CacheBytes = cacheBytes
-	if s.StoreError == nil && d.manager != nil {
-		s.StoreError = d.manager.StoreRefusal()
+	if d.manager != nil {
+		s.StoreError = cmp.Or(s.StoreError, d.manager.StoreRefusal())
+		s.PausedSince = d.manager.PausedSince()
 	}
 	s.NotReady = cmp.Or(s.StoreError, d.metadataError, s.Report.Refusal())
 	if s.NotReady == nil && s.LastProbe.IsZero() {

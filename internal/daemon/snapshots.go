@@ -65,7 +65,7 @@ func (d *Daemon) takeSnapshot(ctx context.Context, broker tiering.Broker, manage
 	if storeError == nil {
 		broker.FindRefusals(ctx, manager, snapshot)
 	}
-	report := status.NewReport(snapshot, status.Conditions{StoreError: storeError})
+	report := status.NewReport(snapshot, status.Conditions{StoreError: storeError, PausedSince: manager.PausedSince(), Holds: manager.RecordedHolds()})
 	descriptors := descriptor.Of(snapshot)
 	d.mu.Lock()
 	d.state.Report = report
@@ -91,12 +91,12 @@ func segmentCounts(s *tiering.Snapshot) map[segment.Partition]int {
 func (d *Daemon) writeDescriptors(ctx context.Context, manager *rlmm.Manager) {
 	writer := descriptor.Writer{Bucket: d.Storage.Bucket, ConfirmStore: manager.ConfirmStore}
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
-		storeWorks := d.storeWorks()
+		mayWrite := d.mayWrite()
 		d.mu.Lock()
 		wanted := d.descriptors
 		isRecent := time.Since(d.state.Report.Time) <= snapshotMaxAge
 		d.mu.Unlock()
-		if storeWorks && isRecent {
+		if mayWrite && isRecent {
 			err := writer.Write(ctx, wanted)
 			if ctx.Err() == nil {
 				d.health.Report("writing the partition descriptors", err)

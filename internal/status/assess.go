@@ -114,6 +114,8 @@ func (a *assessor) state(p Partition, oldestEnd int64) (State, string) {
 		return Paused, "it is being restored"
 	case p.Refusal != nil:
 		return Stuck, p.Refusal.Error()
+	case !a.PausedSince.IsZero():
+		return Paused, "the cluster is paused"
 	case a.Settings.Get(admin.CopyDisableKey) == "true":
 		return Paused, "remote.log.copy.disable=true"
 	case a.CopyLag.IsEndless():

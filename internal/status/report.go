@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/tiering"
+	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -22,6 +23,11 @@ type Report struct {
 	Disks      []Disk      `json:"disks"`
 	// Unexplained covers the whole cluster: the topic of such a partition may have no leader any more.
 	Unexplained []Unexplained `json:"unexplainedDeletes,omitempty"`
+	// PausedSince is zero unless the cluster is paused.
+	PausedSince time.Time `json:"pausedSince,omitzero"`
+	// Holds and Losses cover the whole cluster too.
+	Holds  []Hold `json:"holds,omitempty"`
+	Losses []Loss `json:"acceptedLosses,omitempty"`
 	// Backup is set by the command, if backup is on and the store works. BackupError says why it could not be read.
 	Backup      *journal.Health `json:"backup,omitempty"`
 	BackupError string          `json:"backupError,omitempty"`
@@ -80,11 +86,17 @@ type Conditions struct {
 	StoreError error
 	// KafkasManager says that the broker runs Kafka's own metadata manager.
 	KafkasManager bool
+	// PausedSince is zero unless the cluster is paused.
+	PausedSince time.Time
+	Holds       rlmm.Holds
 }
 
 // NewReport assesses each partition of a snapshot.
 func NewReport(s *tiering.Snapshot, c Conditions) Report {
 	r := Report{Time: s.Time, Broker: s.Broker, Partitions: []Partition{}, Unexplained: unexplainedIn(s.Summaries)}
+	r.PausedSince = c.PausedSince
+	r.Holds = holdsIn(s, c.Holds)
+	r.Losses = lossesIn(s.Summaries)
 	if c.StoreError != nil {
 		r.StoreError = c.StoreError.Error()
 	}

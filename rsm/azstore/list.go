@@ -71,6 +71,7 @@ func objectOf(item *container.BlobItem) rsm.Object {
 		Key:      *item.Name,
 		Size:     valueOf(item.Properties.ContentLength),
 		Modified: valueOf(item.Properties.LastModified),
+		Class:    string(valueOf(item.Properties.AccessTier)),
 		Archived: valueOf(item.Properties.AccessTier) == blob.AccessTierArchive,
 	}
 }

@@ -66,7 +66,7 @@ func (s *Store) objects(ctx context.Context, list func() *storage.ObjectsListCal
 				return
 			}
 			for _, o := range page.Items {
-				if keep(o) && !yield(rsm.Object{Key: o.Name, Size: int64(o.Size), Modified: timeOf(o.Updated)}, nil) {
+				if keep(o) && !yield(rsm.Object{Key: o.Name, Size: int64(o.Size), Modified: timeOf(o.Updated), Class: o.StorageClass}, nil) {
 					return
 				}
 			}
@@ -99,7 +99,7 @@ func (s *Store) nextPage(ctx context.Context, list *storage.ObjectsListCall, las
 
 // page takes an answer for a listing only if it calls itself one, because an empty listing is taken for an empty store.
 func (s *Store) page(ctx context.Context, list *storage.ObjectsListCall) (page *storage.Objects, _ error) {
-	list.Context(ctx).Fields("kind,nextPageToken,prefixes,items(name,size,updated,timeDeleted)")
+	list.Context(ctx).Fields("kind,nextPageToken,prefixes,items(name,size,updated,timeDeleted,storageClass)")
 	err := s.retry(ctx, func() (err error) {
 		page, err = list.Do()
 		if err != nil {

@@ -20,7 +20,10 @@ func (s *Store) List(ctx context.Context, prefix, after string) iter.Seq2[rsm.Ob
 				return
 			}
 			for _, o := range page.Contents {
-				object := rsm.Object{Key: aws.ToString(o.Key), Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified), Archived: isArchived(o)}
+				object := rsm.Object{
+					Key: aws.ToString(o.Key), Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified),
+					Class: string(o.StorageClass), Archived: isArchived(o),
+				}
 				if !yield(object, nil) {
 					return
 				}

@@ -41,18 +41,24 @@ type loader struct {
 }
 
 func (l loader) load(ctx context.Context, p Partition, offset int64) (*Stored, error) {
-	var listed []rsm.Listed
+	var listed, outranked []rsm.Listed
 	for s, err := range listedFrom(ctx, l.bucket, p.Partition, offset) {
 		if err != nil {
 			return nil, err
 		}
-		listed = append(listed, s)
+		if s.Outranked {
+			outranked = append(outranked, s)
+		} else {
+			listed = append(listed, s)
+		}
 	}
 	entries, err := l.entriesOf(ctx, listed)
 	if err != nil {
 		return nil, err
 	}
-	return newStored(p, entries), nil
+	stored := newStored(p, entries)
+	stored.Outranked = outranked
+	return stored, nil
 }
 
 // entriesOf returns the entries of listed segments, in their order. It leaves out those that have been deleted since the listing.

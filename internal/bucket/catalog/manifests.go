@@ -48,16 +48,25 @@ func listedFrom(ctx context.Context, bucket *rsm.Bucket, p segment.Partition, of
 	}
 }
 
-// Manifests yields the manifests of p, by start offset. One that is deleted between the listing and its read is left out.
-func Manifests(ctx context.Context, bucket *rsm.Bucket, p segment.Partition) iter.Seq2[*rsm.Manifest, error] {
-	read := func(ctx context.Context, listed rsm.Listed) (*rsm.Manifest, error) {
+// A Described is a manifest, with the storage class of its log.
+type Described struct {
+	rsm.Manifest
+	Class string
+}
+
+// Manifests yields the manifests of the standing segments of p, by start offset. One that is deleted between the listing and its read is left out.
+func Manifests(ctx context.Context, bucket *rsm.Bucket, p segment.Partition) iter.Seq2[*Described, error] {
+	read := func(ctx context.Context, listed rsm.Listed) (*Described, error) {
+		if listed.Outranked {
+			return nil, nil
+		}
 		manifest, err := bucket.ReadManifest(ctx, listed.ID, listed.StartOffset)
 		if errors.Is(err, rsm.ErrNoObject) {
 			return nil, nil
 		}
-		return &manifest, err
+		return &Described{Manifest: manifest, Class: listed.Class}, err
 	}
-	return func(yield func(*rsm.Manifest, error) bool) {
+	return func(yield func(*Described, error) bool) {
 		for manifest, err := range ordered.Map(ctx, listedFrom(ctx, bucket, p, 0), ParallelReads, read) {
 			if manifest == nil && err == nil {
 				continue

@@ -60,13 +60,13 @@ func (s *Stored) position(offset int64) int {
 	return sort.Search(len(s.all), func(i int) bool { return s.all[i].StartOffset >= offset })
 }
 
-// listRange returns the segments with a manifest that start in r, and where the next one starts, or math.MaxInt64 if none does.
+// listRange returns the standing segments that start in r, and where the next one starts, or math.MaxInt64 if none does.
 func listRange(ctx context.Context, bucket *rsm.Bucket, p segment.Partition, r segment.Range) (listed []rsm.Listed, next int64, err error) {
 	for s, err := range bucket.Walk(ctx, p, r.First) {
 		switch {
 		case err != nil:
 			return nil, 0, err
-		case s.Manifest < 0:
+		case !s.Stands():
 		case s.StartOffset > r.Last:
 			return listed, s.StartOffset, nil
 		default:

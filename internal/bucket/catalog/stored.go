@@ -31,6 +31,8 @@ type Stored struct {
 	Entries map[segment.UUID]*Entry
 	// Unreadable has the other segments, by start offset. Each has only its start offset, its id and its Damage.
 	Unreadable []*Entry
+	// Outranked has the segments in whose place another of their family stands. [Refresh] leaves it empty.
+	Outranked []rsm.Listed
 	// History has the entries that show no damage.
 	History segment.History
 
@@ -45,6 +47,16 @@ func newStored(p Partition, entries []*Entry) *Stored {
 		stored.add(entry)
 	}
 	return stored
+}
+
+// StandingFor returns the entry that stands in the place of an outranked segment, or nil if that cannot be read.
+func (s *Stored) StandingFor(outranked rsm.Listed) *Entry {
+	for _, entry := range s.all[s.position(outranked.StartOffset):s.position(outranked.StartOffset+1)] {
+		if entry.ID.UUID.SameFamily(outranked.ID.UUID) && !entry.unreadable() {
+			return entry
+		}
+	}
+	return nil
 }
 
 // Count returns the number of segments, sound or not.

@@ -112,7 +112,7 @@ func (r *Reader) listPage(ctx context.Context, p segment.Partition, starts []int
 		if err != nil {
 			return nil, err
 		}
-		listed[l.ID.UUID] = l.Manifest >= 0
+		listed[l.ID.UUID] = l.Stands()
 		count++
 		passed, _ := slices.BinarySearch(starts, l.StartOffset)
 		starts = starts[passed:]

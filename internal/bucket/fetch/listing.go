@@ -76,7 +76,7 @@ func (l *listing) learn(m segment.Metadata) {
 		if err != nil || len(found) == listedAhead {
 			break
 		}
-		if listed.Manifest >= 0 {
+		if listed.Stands() {
 			next := new(segment.Metadata)
 			found = append(found, next)
 			reads.Go(func() {

@@ -288,7 +288,7 @@ func (a *readAhead) prefetch(opened *loading[*rsm.Segment], block int, position,
 		position = s.Unit(position).StoredStart
 		limit = s.Unit(limit - 1).StoredEnd
 	}
-	object := objectOf(s)
+	object := a.reader.objectOf(s)
 	block = max(block, int(position/blockSize))
 	for int64(block)*blockSize < limit {
 		chunkStart := block - block%blocksPerChunk

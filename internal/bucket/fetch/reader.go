@@ -51,6 +51,7 @@ type Reader struct {
 	opening *semaphore.Weighted
 	units   *memo[unitKey, []byte]
 	ahead   *readAhead
+	damage  damageMemory
 	stop    func()
 
 	// lastTransformed says whether the segment opened last was compressed or encrypted. If so,
@@ -96,7 +97,11 @@ func (r *Reader) Follow(following func(m segment.Metadata) (segment.Metadata, bo
 // beginOpen starts to load m's manifest and indexes, unless that is done or under way. See [memo.begin] for onLoaded.
 func (r *Reader) beginOpen(m segment.Metadata, onLoaded func()) *loading[*rsm.Segment] {
 	return r.segments.begin(m.ID, func(ctx context.Context) (*rsm.Segment, error) {
+		if err := r.damage.recall(place{m.ID, manifestAndIndexes}); err != nil {
+			return nil, err
+		}
 		s, err := r.openThin(ctx, m)
+		r.damage.note(place{m.ID, manifestAndIndexes}, err)
 		if err == nil {
 			r.lastTransformed.Store(s.Transformed())
 		}
@@ -140,15 +145,13 @@ func (r *Reader) Expect(m segment.Metadata, offset int64) {
 
 // prefetchEarly downloads blocks of m while it is being opened, unless it is likely to be transformed.
 func (r *Reader) prefetchEarly(m segment.Metadata, opening *loading[*rsm.Segment], first, end int) {
-	if r.lastTransformed.Load() {
+	if r.lastTransformed.Load() || r.damage.isRemembered(place{m.ID, manifestAndIndexes}) {
 		return
 	}
-	r.cache.Prefetch(chunkcache.Object{
-		Name: plainCacheName(m.ID), Size: m.Size, Owner: ownerOf(m),
-		Download: func(ctx context.Context, first, end int, use func([]byte) error) error {
-			return r.bucket.ReadLogEarly(ctx, m, func() (*rsm.Segment, error) { return opening.await(ctx) }, first, end, use)
-		},
-	}, first, end)
+	download := func(ctx context.Context, first, end int, use func([]byte) error) error {
+		return r.bucket.ReadLogEarly(ctx, m, func() (*rsm.Segment, error) { return opening.await(ctx) }, first, end, use)
+	}
+	r.cache.Prefetch(chunkcache.Object{Name: plainCacheName(m.ID), Size: m.Size, Owner: ownerOf(m), Download: download}, first, end)
 }
 
 // Read returns verified bytes of m's log from position on: at least want of
@@ -195,7 +198,7 @@ func (r *Reader) Locate(ctx context.Context, s *rsm.Segment, position int64) ([]
 		return nil, nil
 	}
 	r.ahead.recordRead(s.Metadata, position)
-	object := objectOf(s)
+	object := r.objectOf(s)
 	first := int(position / blockSize)
 	missed := !r.cache.Has(object, first)
 	// A fetch needs two more blocks than its size: it starts within a block, and the broker reads it from an earlier batch on.
@@ -214,8 +217,8 @@ func plainCacheName(id segment.ID) string { return id.String() }
 func transformedCacheName(id segment.ID) string { return id.String() + ", as it is stored" }
 
 // objectOf describes the stored log of s to the cache.
-func objectOf(s *rsm.Segment) chunkcache.Object {
-	object := chunkcache.Object{Size: s.StoredSize, Owner: ownerOf(s.Metadata), Download: s.ReadLog}
+func (r *Reader) objectOf(s *rsm.Segment) chunkcache.Object {
+	object := chunkcache.Object{Size: s.StoredSize, Owner: ownerOf(s.Metadata), Download: r.damage.guard(s.ID, s.Checksummed, s.ReadLog)}
 	if s.Transformed() {
 		object.Name = transformedCacheName(s.ID)
 	} else {

@@ -57,7 +57,7 @@ func (r *Reader) beginDecode(s *rsm.Segment, unit rsm.Unit) *loading[[]byte] {
 }
 
 func (r *Reader) decode(ctx context.Context, s *rsm.Segment, unit rsm.Unit) (decoded []byte, err error) {
-	object := objectOf(s)
+	object := r.objectOf(s)
 	first := int(unit.StoredStart / blockSize)
 	end := int((unit.StoredEnd-1)/blockSize) + 1
 	r.cache.Prefetch(object, first, end) // This makes it one request, even if the unit spans two of the cache's chunks.

@@ -27,7 +27,7 @@ type window struct {
 }
 
 func (r *Reader) newWindow(s *rsm.Segment, buf []byte, position int64) *window {
-	w := &window{reader: r, segment: s, object: objectOf(s), buf: buf}
+	w := &window{reader: r, segment: s, object: r.objectOf(s), buf: buf}
 	w.restart(position)
 	if !s.Checksummed {
 		w.checker = segment.NewChecker(s.Metadata, position)
@@ -139,5 +139,7 @@ func (w *window) dropDamaged(at, end int64, err error) error {
 		end = s.Unit(end - 1).StoredEnd
 	}
 	w.reader.cache.Forget(w.object, int(at/blockSize), int(blocksUpTo(end)))
-	return fmt.Errorf("read %s: %w", w.segment.LogKey(), err)
+	err = fmt.Errorf("read %s: %w", w.segment.LogKey(), err)
+	w.reader.damage.note(place{w.segment.ID, int(at / blockSize)}, err)
+	return err
 }

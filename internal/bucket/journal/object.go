@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -126,57 +125,6 @@ func ListJournal(ctx context.Context, b rsm.Backup, w Window) iter.Seq2[*Object,
 			}
 		}
 	}
-}
-
-// Contents are what a journal object holds.
-type Contents struct {
-	*Object
-	// Stretches is empty if the object has been deleted since it was listed, or has Damage.
-	Stretches map[Key][]Stretch
-	// Damage is why the object cannot be read, until an operator does something.
-	Damage error
-}
-
-// ReadContents yields the contents of the wanted journal objects of a window, the oldest first, or ends with an error that may pass.
-func ReadContents(ctx context.Context, b rsm.Backup, w Window, isWanted func(*Object) bool) iter.Seq2[Contents, error] {
-	wanted := func(yield func(*Object, error) bool) {
-		for o, err := range ListJournal(ctx, b, w) {
-			if (err != nil || isWanted(o)) && !yield(o, err) {
-				return
-			}
-		}
-	}
-	return ordered.Map(ctx, wanted, parallelReads, func(ctx context.Context, o *Object) (Contents, error) {
-		c, err := readContents(ctx, b, o)
-		switch {
-		case errors.Is(err, rsm.ErrNoObject):
-			return c, nil
-		case fetch.IsDamage(err):
-			c.Damage = err
-			return c, nil
-		}
-		return c, err
-	})
-}
-
-func readContents(ctx context.Context, b rsm.Backup, o *Object) (Contents, error) {
-	c := Contents{Object: o}
-	framed, data, err := b.Open(ctx, o.Object)
-	if err != nil {
-		return c, err
-	}
-	var stored contentsJSON
-	if err := decode(b, o.Key, data, &stored, &stored.Version); err != nil {
-		return c, err
-	}
-	o.framed = framed
-	c.Stretches = map[Key][]Stretch{}
-	for _, s := range stored.Stretches {
-		s.object = o
-		s.extent = s.Frames
-		c.Stretches[s.Key] = append(c.Stretches[s.Key], s.Stretch)
-	}
-	return c, nil
 }
 
 func partitionFolder(k Key) string {

@@ -122,7 +122,7 @@ func putSegments(t *testing.T, b rsm.Backup, k journal.Key, pass int64, pieces [
 
 func readJournal(t *testing.T, b rsm.Backup) (all []journal.Contents) {
 	t.Helper()
-	for c, err := range journal.ReadContents(t.Context(), b, journal.Window{}, func(*journal.Object) bool { return true }) {
+	for c, err := range journal.NewTables(b).Read(t.Context(), journal.Window{}, func(*journal.Object) bool { return true }) {
 		must(t, err)
 		all = append(all, c)
 	}

@@ -27,6 +27,8 @@ type Query struct {
 	At time.Time
 	// Uncommitted asks for the records of aborted and undecided transactions too.
 	Uncommitted bool
+	// IncludeExpired asks for the records before the log start too, as far as they are still stored.
+	IncludeExpired bool
 	// Notice is told of records that were asked for, and are left out.
 	Notice func(error)
 }
@@ -36,6 +38,11 @@ var errStop = errors.New("no more are wanted")
 
 // Read passes the wanted records of p to use, in order, for as long as use returns true.
 func (q Query) Read(ctx context.Context, p catalog.Partition, use func(batch.Record) bool) error {
+	if q.IncludeExpired && p.Descriptor != nil {
+		p.Descriptor = new(*p.Descriptor)
+		p.Descriptor.LogStart = -1
+		p.Descriptor.StartEpoch = nil
+	}
 	stored, err := catalog.LoadFrom(ctx, q.Bucket, p, max(q.Offset, p.LogStart()))
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ import (
 // mostly kept only for earlier points, so it reads those when a log first turns out to need more.
 type Finder struct {
 	bucket *rsm.Bucket
+	life   segment.UUID
 	backup rsm.Backup
 
 	// refreshing is held while the journal is read, and guards window.
@@ -43,9 +44,39 @@ type Finder struct {
 // NewFinder makes no request. Call [Finder.Refresh] next.
 func NewFinder(bucket *rsm.Bucket, life segment.UUID, w journal.Window) *Finder {
 	return &Finder{
-		bucket: bucket, backup: bucket.Backup(life), refreshing: semaphore.NewWeighted(1),
+		bucket: bucket, life: life, backup: bucket.Backup(life), refreshing: semaphore.NewWeighted(1),
 		window: w, read: map[string]error{}, journal: map[journal.Key][]journal.Stretch{},
 	}
+}
+
+// AllFinders returns a Finder for each life that has a backup, with its whole journal read.
+func AllFinders(ctx context.Context, bucket *rsm.Bucket) (finders []*Finder, _ error) {
+	lives, err := bucket.BackupLives(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, life := range lives {
+		f := NewFinder(bucket, life, journal.Window{})
+		if err := f.Refresh(ctx); err != nil {
+			return nil, err
+		}
+		finders = append(finders, f)
+	}
+	return finders, nil
+}
+
+// Life returns the one whose backup f reads.
+func (f *Finder) Life() segment.UUID { return f.life }
+
+// Reader returns one for the stretches that f finds.
+func (f *Finder) Reader() journal.Reader { return journal.Reader{Backup: f.backup} }
+
+// Stretches returns all that the backup segments and the journal's window hold of a partition, in no order.
+func (f *Finder) Stretches(ctx context.Context, key journal.Key) ([]journal.Stretch, error) {
+	segments, err := journal.ListSegments(ctx, f.backup, key)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return append(segments, f.journal[key]...), err
 }
 
 // Refresh reads the journal objects that are new, and forgets those that are gone.
@@ -68,7 +99,7 @@ func (f *Finder) refresh(ctx context.Context, widens bool) error {
 		listed[o.Key] = true
 		return !f.hasRead(o)
 	}
-	for contents, err := range journal.ReadContents(ctx, f.backup, window, isUnread) {
+	for contents, err := range journal.NewTables(f.backup).Read(ctx, window, isUnread) {
 		if err != nil {
 			return err
 		}

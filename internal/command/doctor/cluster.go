@@ -70,6 +70,9 @@ func (c *checker) checkMetadata(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
 	c.checkRestores(bounded)
+	if since := c.Metadata.PausedSince(); !since.IsZero() {
+		c.add("pause", Warn, "the cluster has been paused for %s, so nothing is uploaded or removed; `tierd pause --off` ends that", human.Age(since))
+	}
 	if c.Bucket != nil {
 		c.checkRefusals(bounded)
 		c.checkBackup(bounded)

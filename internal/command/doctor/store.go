@@ -29,6 +29,7 @@ func (c *checker) checkStore(ctx context.Context, openErr error) bool {
 	}
 	c.add(check, OK, "%s passed a list, a put, a multipart upload, a ranged get and a delete", c.Config.Storage.Store)
 	c.inspectBucket(ctx)
+	c.checkKeys(ctx)
 	c.purgeProbes(ctx)
 	return true
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/human"
-	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -92,14 +91,16 @@ func topicsOf(ctx context.Context, backup rsm.Backup) (ids []segment.UUID, _ err
 
 func (c *Collector) backupVerdict(life segment.UUID, lastWrite time.Time, topics []segment.UUID) verdict {
 	silence := human.Seconds(int64(c.requiredSilence().Seconds()))
-	kept := rlmm.KeptSources(c.lives)
-	switch heartbeat := c.lives[life]; {
+	kept := c.protections.KeptSources()
+	switch heartbeat := c.protections.Lives[life]; {
 	case time.Since(lastWrite) < c.requiredSilence():
 		return stays(fmt.Sprintf("it was written to at %s; wait until it has been silent for %s", human.Time(lastWrite), silence))
 	case life != c.life && heartbeat != nil && c.isAlive(heartbeat):
 		return stays(fmt.Sprintf("its cluster was running at %s; run this with the settings of that cluster", human.Time(heartbeat.Heartbeat)))
 	case slices.ContainsFunc(topics, func(id segment.UUID) bool { return kept[id] }):
 		return restoreSource
+	case slices.ContainsFunc(topics, c.protections.Holds.Has):
+		return stays("it has a topic that is on hold; `tierd hold --off` lifts that")
 	}
 	return verdict{garbage: true, reason: "named by --backup"}
 }

@@ -62,8 +62,8 @@ type Collector struct {
 	summaries    map[segment.Partition]rlmm.Summary
 	restoreLocks map[string]rlmm.RestoreLock
 	// life is this cluster's, or zero if the cluster has no metadata topic.
-	life  segment.UUID
-	lives map[segment.UUID]*rlmm.Life
+	life        segment.UUID
+	protections rlmm.Protections
 }
 
 // Collect returns what it has found, and with Apply has removed. After an error, it returns the tallies so far.
@@ -83,6 +83,9 @@ func (c *Collector) Collect(ctx context.Context) ([]Tally, error) {
 func (c *Collector) collectBucket(ctx context.Context) error {
 	if err := c.Metadata.CheckStore(ctx); err != nil && !errors.Is(err, rlmm.ErrNoTopic) {
 		return err
+	}
+	if c.Apply && c.Metadata.IsPaused() {
+		return rlmm.ErrPaused
 	}
 	topics, err := catalog.Topics(ctx, c.Bucket, "")
 	if err != nil {
@@ -133,20 +136,26 @@ func (c *Collector) reload(ctx context.Context) (err error) {
 	return c.readLives(ctx)
 }
 
-// readLives reads the lives in the bucket. It fails if the store is not the one that the metadata describes.
+// readLives reads the lives and the holds in the bucket. It fails if the store is not the one that the metadata describes.
 func (c *Collector) readLives(ctx context.Context) (err error) {
 	c.life = c.Metadata.Life()
 	if c.life == (segment.UUID{}) {
-		c.lives, err = rlmm.ReadLives(ctx, c.Bucket)
+		c.protections, err = rlmm.ReadProtections(ctx, c.Bucket)
 	} else {
-		c.lives, err = c.Metadata.BeforeDelete(ctx)
+		c.protections, err = c.Metadata.BeforeDelete(ctx)
+	}
+	if errors.Is(err, rlmm.ErrPaused) && !c.Apply {
+		return nil
 	}
 	return err
 }
 
-// isRestoreSource reports whether a restore, in any cluster, is copying from the topic.
-func (c *Collector) isRestoreSource(topic segment.UUID) bool {
-	return rlmm.KeptSources(c.lives)[topic]
+// protection returns why nothing of a topic may be removed: it is held, or a restore, in any cluster, is copying from it.
+func (c *Collector) protection(topic segment.UUID) (_ verdict, isProtected bool) {
+	if c.protections.Holds.Has(topic) {
+		return held, true
+	}
+	return restoreSource, c.protections.KeptSources()[topic]
 }
 
 func (c *Collector) recordedCopies(p segment.Partition) (map[segment.UUID]segment.Metadata, error) {

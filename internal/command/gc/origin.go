@@ -102,7 +102,7 @@ func (c *Collector) namedTopicVerdict(from origin) verdict {
 		return namedByUser
 	}
 	newestFirst := func(a, b *rlmm.Life) int { return b.Heartbeat.Compare(a.Heartbeat) }
-	for _, life := range slices.SortedFunc(maps.Values(c.lives), newestFirst) {
+	for _, life := range slices.SortedFunc(maps.Values(c.protections.Lives), newestFirst) {
 		if life.ID != c.life && from.includes(life) && c.isAlive(life) {
 			return stays(fmt.Sprintf("its cluster, %.60s, was running at %s; delete the topic there, or wait until that has been silent for %s",
 				life.ClusterID, human.Time(life.Heartbeat), human.Seconds(int64(c.requiredSilence().Seconds()))))
@@ -145,7 +145,7 @@ func (c *Collector) removeDeadLives(ctx context.Context) error {
 	}
 	needed[c.life] = true
 	for _, id := range c.DeadLives {
-		life := c.lives[id]
+		life := c.protections.Lives[id]
 		if life == nil || needed[id] || c.isAlive(life) {
 			continue
 		}

@@ -2,6 +2,7 @@ package gc
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -90,10 +91,14 @@ func (c *Collector) decide(b batch) ([]candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	isRestoreSource := c.isRestoreSource(b.TopicID)
+	unsettled, err := c.Metadata.Unsettled(b.id())
+	if err != nil {
+		return nil, err
+	}
+	protection, isProtected := c.protection(b.TopicID)
 	candidates := make([]candidate, len(b.listed))
 	for i, listed := range b.listed {
-		s := candidate{Listed: listed}
+		s := candidate{Listed: listed, isUnsettled: slices.Contains(unsettled, listed.ID.UUID)}
 		if record, ok := copies[listed.ID.UUID]; ok {
 			s.record = &record
 		}
@@ -104,8 +109,8 @@ func (c *Collector) decide(b batch) ([]candidate, error) {
 			s.unexplainedUntil = &until
 		}
 		s.verdict = c.segmentVerdict(b.Partition, *b.from, s)
-		if s.verdict.garbage && isRestoreSource {
-			s.verdict = restoreSource
+		if isProtected && (s.verdict.garbage || s.verdict == inGrace || s.verdict == inUnexplainedGrace) {
+			s.verdict = protection
 		}
 		candidates[i] = s
 	}
@@ -197,7 +202,8 @@ func (c *Collector) removeDescriptors(ctx context.Context, r round) error {
 		if !b.isLast || b.keepsSegments {
 			continue
 		}
-		if c.topicVerdict(b.Partition, *b.from).garbage && !c.isRestoreSource(b.TopicID) {
+		_, isProtected := c.protection(b.TopicID)
+		if c.topicVerdict(b.Partition, *b.from).garbage && !isProtected {
 			emptied = append(emptied, b.id())
 		}
 	}

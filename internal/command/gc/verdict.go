@@ -19,11 +19,16 @@ type candidate struct {
 	upload *rsm.Listed
 	// unexplainedUntil is when the grace of its delete ends. It is nil unless that delete is unexplained.
 	unexplainedUntil *time.Time
+	// isUnsettled says that it has been replaced, and that the bucket may not show that yet.
+	isUnsettled bool
 	// verdict is set once the segment has been decided on.
 	verdict verdict
 }
 
 func (s candidate) hasManifest() bool { return s.Manifest >= 0 }
+
+// isLateReplacement reports whether it is a replacement that has lost to another segment of its family.
+func (s candidate) isLateReplacement() bool { return s.ID.UUID.IsReplacement() && s.Outranked }
 
 func (s candidate) isRecordedAs(state segment.State) bool {
 	return s.record != nil && s.record.State == state
@@ -51,6 +56,8 @@ var (
 	inFlight           = stays("its broker may still finish it")
 	maybeOnlyCopy      = stays("a whole copy that no other segment covers")
 	restoreSource      = stays("a restore copies from it; finish that, or end it with --cancel")
+	held               = stays("its topic is on hold; `tierd hold --off` lifts that")
+	beingReplaced      = stays("a daemon is putting another segment in its place")
 	foreign            = stays("another cluster's")
 	unknown            = stays("unknown to the metadata, and perhaps the only copy")
 )
@@ -75,17 +82,21 @@ func (c *Collector) segmentVerdict(p catalog.Partition, from origin, s candidate
 		return inUse
 	case beingRestored:
 		return inFlight
+	case s.isUnsettled:
+		return beingReplaced
 	case s.isRecordedAs(segment.DeleteStarted):
 		return c.afterGrace(p.Partition, time.UnixMilli(s.record.EventTime), deletedSegment)
 	case c.isYoung(s.Modified):
 		return tooYoung
+	case s.ID.UUID.IsReplacement() && s.Stands() && s.isRecordedAs(segment.DeleteFinished):
+		return maybeOnlyCopy
 	case s.isRecordedAs(segment.DeleteFinished): // The copy was abandoned.
 		return failedCopy
 	case recorded && (!served || c.Cluster.Live(s.record.BrokerID)):
 		return inFlight
 	case recorded: // The copy is open, and its broker is gone.
 		return failedCopy
-	case served && !s.hasManifest():
+	case served && (!s.hasManifest() || s.isLateReplacement()):
 		return failedCopy
 	case served && slices.Contains(c.NamedTopics, p.TopicID) && !overlooked:
 		return namedByUser

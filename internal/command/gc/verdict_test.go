@@ -86,12 +86,14 @@ func TestAnotherClustersTopicGoesOnlyOnceThatIsGone(t *testing.T) {
 	}{
 		"named, silent and old": {func(*Collector, *origin) {}, namedByUser.reason},
 		"its life is not named": {func(c *Collector, _ *origin) { c.DeadLives, c.NoLife = nil, true }, "--life " + theirs.String()},
-		"it runs":               {func(c *Collector, _ *origin) { c.lives[theirs].Heartbeat = now }, "was running"},
+		"it runs":               {func(c *Collector, _ *origin) { c.protections.Lives[theirs].Heartbeat = now }, "was running"},
 		"it ran a moment ago, and age does not matter": {
-			func(c *Collector, _ *origin) { c.OlderThan, c.lives[theirs].Heartbeat = 0, now.Add(-10*time.Minute) }, "was running"},
+			func(c *Collector, _ *origin) {
+				c.OlderThan, c.protections.Lives[theirs].Heartbeat = 0, now.Add(-10*time.Minute)
+			}, "was running"},
 		"it has lost its metadata, and runs on": {
 			func(c *Collector, _ *origin) {
-				c.lives[nextLife] = &rlmm.Life{ID: nextLife, ClusterID: "theirs", Heartbeat: now}
+				c.protections.Lives[nextLife] = &rlmm.Life{ID: nextLife, ClusterID: "theirs", Heartbeat: now}
 			}, "was running"},
 		"a recent upload":         {func(_ *Collector, o *origin) { o.lastUpload = now }, "younger than"},
 		"no heartbeat":            {func(_ *Collector, o *origin) { o.lives = nil }, "--life none"},
@@ -99,7 +101,7 @@ func TestAnotherClustersTopicGoesOnlyOnceThatIsGone(t *testing.T) {
 	} {
 		gc := &Collector{
 			OlderThan: 24 * time.Hour, DeadLives: []segment.UUID{theirs}, life: segment.UUID{1},
-			lives: map[segment.UUID]*rlmm.Life{theirs: {ID: theirs, ClusterID: "theirs", Heartbeat: longAgo}},
+			protections: rlmm.Protections{Lives: map[segment.UUID]*rlmm.Life{theirs: {ID: theirs, ClusterID: "theirs", Heartbeat: longAgo}}},
 		}
 		o := origin{clusterID: "theirs", lives: []segment.UUID{theirs}, hasUploads: true, lastUpload: longAgo}
 		c.change(gc, &o)

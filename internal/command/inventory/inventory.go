@@ -9,7 +9,6 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/human"
-	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -22,10 +21,14 @@ type Usage struct {
 	Index      *int32       `json:"partition,omitempty"`
 	Segment    segment.UUID `json:"segmentId,omitzero"`
 	Deleted    time.Time    `json:"deleted,omitzero"`
+	// HeldSince is zero unless the topic is on hold.
+	HeldSince time.Time `json:"heldSince,omitzero"`
 
 	Segments int64 `json:"segments"`
 	// Bytes is the size of all objects, as they are stored and billed.
 	Bytes int64 `json:"bytes"`
+	// Classes has those bytes by the storage class of each segment's log, as far as the store says.
+	Classes map[string]int64 `json:"classes,omitempty"`
 	// First and Last are the least and the greatest offset, or -1 with no segments.
 	First int64     `json:"firstOffset"`
 	Last  int64     `json:"lastOffset"`
@@ -50,12 +53,13 @@ func Empty(t catalog.Topic) Usage {
 }
 
 // OfSegment returns the Usage of one segment of a partition of t.
-func OfSegment(t catalog.Topic, partition int32, manifest *rsm.Manifest) Usage {
+func OfSegment(t catalog.Topic, partition int32, manifest *catalog.Described) Usage {
 	u := Empty(t)
 	u.Index = &partition
 	u.Segment = manifest.ID.UUID
 	u.Segments = 1
 	u.Bytes = manifest.StoredSize + manifest.IndexesSize
+	u.addClass(manifest.Class, u.Bytes)
 	u.Add(extent(manifest.Metadata, manifest.MinTimestamp))
 	if manifest.EndOffset < t.Partition(partition).LogStart() {
 		u.ExpiredSegments = 1
@@ -68,6 +72,9 @@ func OfSegment(t catalog.Topic, partition int32, manifest *rsm.Manifest) Usage {
 func (u *Usage) Add(other Usage) {
 	u.Segments += other.Segments
 	u.Bytes += other.Bytes
+	for class, bytes := range other.Classes {
+		u.addClass(class, bytes)
+	}
 	u.ExpiredSegments += other.ExpiredSegments
 	u.ExpiredBytes += other.ExpiredBytes
 	u.OldVersions += other.OldVersions
@@ -86,6 +93,16 @@ func (u *Usage) Add(other Usage) {
 	if other.To.After(u.To) {
 		u.To = other.To
 	}
+}
+
+func (u *Usage) addClass(class string, bytes int64) {
+	if class == "" {
+		return
+	}
+	if u.Classes == nil {
+		u.Classes = map[string]int64{}
+	}
+	u.Classes[class] += bytes
 }
 
 // extent returns a Usage with only the offsets and times of m. Another plugin's manifest has only the newest time.

@@ -2,6 +2,7 @@ package inventory_test
 
 import (
 	"context"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,7 +107,7 @@ func TestMeasure(t *testing.T) {
 				want.To = time.UnixMilli(1000 + c.last).UTC()
 			}
 			got, err := inventory.Measure(t.Context(), bucket, startingAt(c.logStart))
-			if err != nil || got != want || gets.Load() != c.manifestsRead {
+			if err != nil || !reflect.DeepEqual(got, want) || gets.Load() != c.manifestsRead {
 				t.Errorf("after %d reads, got %+v, %v\nwant %+v", gets.Load(), got, err, want)
 			}
 		})

@@ -45,7 +45,8 @@ type measurement struct {
 // count takes in the next segment of the listing.
 func (m *measurement) count(listed rsm.Listed) {
 	m.usage.Bytes += listed.Bytes()
-	if listed.Manifest < 0 {
+	m.usage.addClass(listed.Class, listed.Bytes())
+	if !listed.Stands() {
 		return
 	}
 	m.usage.Segments++

@@ -79,14 +79,39 @@ func (p *Plan) readFromBucket(ctx context.Context, partition catalog.Partition) 
 		return finding{}, err
 	}
 	unexplained := markExpired(history, retention)
+	outranked, err := outrankedIn(stored, partition.Partition, unexplained)
+	if err != nil {
+		return finding{}, err
+	}
 	adoption := rlmm.Adoption{
 		Segments:    history.Segments,
+		Outranked:   outranked,
 		Unexplained: unexplained,
 		Whole:       true,
 		LogStart:    history.LogStart,
 		EpochStarts: history.EpochStarts,
 	}
 	return finding{Partition: newPartition(partition.Partition, adoption, history.Missing(storedOnly))}, nil
+}
+
+// outrankedIn returns the segments of which another of their family stands, each with the offsets and the size of that one.
+// An earlier generation is finished, and so superseded. Any other never finished. What a loss has left is added to unexplained.
+func outrankedIn(stored *catalog.Stored, id segment.Partition, unexplained map[segment.UUID]bool) (segments []segment.Metadata, _ error) {
+	for _, listed := range stored.Outranked {
+		standing := stored.StandingFor(listed)
+		if standing == nil {
+			return nil, fmt.Errorf("%s has replaced its segment at offset %d, and the replacement has lost its manifest; restore that object, "+
+				"or delete all objects of one of the two", id, listed.StartOffset)
+		}
+		m := standing.Metadata
+		m.ID = listed.ID
+		if listed.ID.UUID.Generation() >= standing.ID.UUID.Generation() {
+			m.State = segment.CopyStarted
+		}
+		unexplained[m.ID.UUID] = standing.ID.UUID.Has(segment.Lossy) && !listed.ID.UUID.Has(segment.Lossy)
+		segments = append(segments, m)
+	}
+	return segments, nil
 }
 
 // markDamaged returns the segments with those damaged ones marked as deleted that sound ones cover. Other damaged ones stay

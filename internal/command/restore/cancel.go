@@ -237,7 +237,7 @@ func (c *cancellation) addPartition(ctx context.Context, e *env.Env, source cata
 		// With no manifest, only the first offset of a copy is known.
 		firstOffset := segment.Metadata{StartOffset: listed.StartOffset, EndOffset: listed.StartOffset}
 		switch {
-		case entry != nil && isRestoredCopy(entry.Metadata) && inSource.covers(entry.Metadata):
+		case entry != nil && entry.IsRestored() && inSource.covers(entry.Metadata):
 			// A copy that the metadata knows is the sweeper's to remove.
 			if !isRecorded[listed.ID] {
 				c.garbage = append(c.garbage, entry.Metadata)

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -22,16 +20,6 @@ import (
 // parallelCopies is how many segments of a partition are copied side by side.
 // It bounds the memory for indexes too: those of twice as many segments are in memory.
 const parallelCopies = 16
-
-// emptyProducerSnapshot goes with every copy. A new cluster hands out the old producer ids again, so their state must not come back.
-var emptyProducerSnapshot = func() []byte {
-	const version = 1
-	producerCount := make([]byte, 4)
-	checksum := crc32.Checksum(producerCount, crc32.MakeTable(crc32.Castagnoli))
-	snapshot := binary.BigEndian.AppendUint16(nil, version)
-	snapshot = binary.BigEndian.AppendUint32(snapshot, checksum)
-	return append(snapshot, producerCount...)
-}()
 
 // A copier stores the segments of a partition that is not served yet.
 type copier struct {
@@ -143,7 +131,8 @@ func (c *copier) copyMissing(ctx context.Context, reusable map[copyKey]segment.M
 // rewrite returns what is written anew for the copy m of s. That is all but the log.
 func (c *copier) rewrite(s openedSegment, m segment.Metadata, aborted []segment.AbortedTransaction) rsm.CloneOptions {
 	r := rsm.CloneOptions{ClusterID: c.clusterID}
-	r.Indexes[segment.ProducerSnapshot] = emptyProducerSnapshot
+	// A new cluster hands out the old producer ids again, so their state must not come back.
+	r.Indexes[segment.ProducerSnapshot] = segment.EmptySnapshot()
 	r.Indexes[segment.LeaderEpochs] = segment.FormatCheckpoint([]segment.Epoch{{Start: c.plan.Start}})
 	if s.stored == nil {
 		return r

@@ -52,7 +52,7 @@ func supersededCopies(earlier *catalog.Stored, wanted []segment.Metadata) []segm
 	var garbage []segment.Metadata
 	for _, entry := range earlier.Entries {
 		m := entry.Metadata
-		if isRestoredCopy(m) && !isWanted[m.ID] && inWanted.covers(m) {
+		if m.IsRestored() && !isWanted[m.ID] && inWanted.covers(m) {
 			m.State = segment.DeleteStarted
 			garbage = append(garbage, m)
 		}

@@ -13,9 +13,6 @@ import (
 // noBroker is the broker id of the segments that a restore writes.
 const noBroker = -1
 
-// isRestoredCopy reports whether a restore has written m, and not a broker.
-func isRestoredCopy(m segment.Metadata) bool { return m.BrokerID < 0 }
-
 // A plannedSegment becomes one segment of the new topic.
 type plannedSegment struct {
 	segment.Range

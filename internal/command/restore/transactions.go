@@ -59,7 +59,7 @@ func openAtEnd(s *rsm.Segment) *[]segment.OpenTransaction {
 		return s.Open
 	}
 	snapshot, _ := s.Index(segment.ProducerSnapshot) // It is always there, but empty if the broker had none.
-	if len(snapshot) == 0 {
+	if len(snapshot) == 0 || s.ID.UUID.Has(segment.Rebuilt) {
 		return nil
 	}
 	return knownOpen(segment.OpenIn(snapshot))

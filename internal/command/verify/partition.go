@@ -46,6 +46,12 @@ func groups(partitions []catalog.Partition, summaries map[segment.Partition]rlmm
 // finishedSegments are those of one partition that the metadata says must be in the bucket, by id.
 type finishedSegments map[segment.UUID]segment.Metadata
 
+// has reports whether a listed segment is one of them, and has a manifest. The bucket may not show yet that it stands.
+func (f finishedSegments) has(listed rsm.Listed) bool {
+	_, isFinished := f[listed.ID.UUID]
+	return isFinished && listed.Manifest >= 0
+}
+
 func (v *Verifier) finishedSegments(p segment.Partition) (finishedSegments, error) {
 	finished := finishedSegments{}
 	if v.Metadata == nil {

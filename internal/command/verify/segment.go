@@ -32,6 +32,7 @@ type checkedSegment struct {
 type manifestFacts struct {
 	segment.Metadata
 	EpochStarts []segment.EpochStart
+	Lost        []segment.Range
 }
 
 // problemKind returns the Kind of the problem that err shows, or "" if err is nil or a failure of the store.
@@ -50,7 +51,7 @@ func problemKind(err error) string {
 // checkSegment returns any damage as the result's problem. It fails only if the store does.
 func (v *Verifier) checkSegment(ctx context.Context, listed rsm.Listed, finished finishedSegments) (checkedSegment, error) {
 	result := checkedSegment{Listed: listed}
-	if listed.Manifest < 0 {
+	if !listed.Stands() && !finished.has(listed) {
 		return result, nil
 	}
 	problem := Problem{First: listed.StartOffset, Last: -1}
@@ -60,15 +61,13 @@ func (v *Verifier) checkSegment(ctx context.Context, listed rsm.Listed, finished
 	if listed.Archived {
 		// Its manifest may be archived too, and the store's refusal of that would end the whole check.
 		problem.Kind = kindUnreadable
-		problem.Detail = v.Bucket.Name(segment.Metadata{ID: listed.ID, StartOffset: listed.StartOffset}) +
-			": an object is in an archive class, where no reader can get it; " +
-			"move it to a class that is read at once, and remove the lifecycle rule that has archived it"
+		problem.Detail = fmt.Sprintf("%s: %v", v.Bucket.Name(idOf(listed)), rsm.ErrArchived)
 		result.problem = &problem
 		return result, nil
 	}
 	manifest, damage := v.Bucket.ReadManifest(ctx, listed.ID, listed.StartOffset)
 	if damage == nil {
-		result.manifest = &manifestFacts{manifest.Metadata, manifest.EpochStarts}
+		result.manifest = &manifestFacts{manifest.Metadata, manifest.EpochStarts, manifest.Lost}
 		problem.Last = manifest.EndOffset
 		damage = v.checkAgainstManifest(ctx, manifest, listed, finished)
 	}
@@ -78,11 +77,11 @@ func (v *Verifier) checkSegment(ctx context.Context, listed rsm.Listed, finished
 	}
 
 	// The segment may have been written or deleted while it was listed, so the damage counts only if a second listing agrees.
-	again, found, err := v.listAgain(ctx, listed)
+	again, found, err := v.Bucket.Relist(ctx, idOf(listed))
 	switch {
 	case err != nil:
 		return result, err
-	case !found:
+	case !found || (again.Outranked && !listed.Outranked):
 		return checkedSegment{Listed: listed}, nil
 	case again.Bytes() != listed.Bytes():
 		return v.checkSegment(ctx, again, finished)
@@ -104,23 +103,14 @@ func (v *Verifier) checkAgainstManifest(ctx context.Context, m rsm.Manifest, lis
 	if v.Deep {
 		return v.scan(ctx, m.Metadata)
 	}
+	if err := v.Bucket.CheckKeyOf(m); err != nil {
+		return fmt.Errorf("%s.rsm-manifest: %w", v.Bucket.Name(m.Metadata), err)
+	}
 	return nil
 }
 
-// listAgain returns a segment as a new listing shows it.
-func (v *Verifier) listAgain(ctx context.Context, listed rsm.Listed) (_ rsm.Listed, found bool, _ error) {
-	for again, err := range v.Bucket.Walk(ctx, listed.ID.Partition, listed.StartOffset) {
-		if err != nil {
-			return rsm.Listed{}, false, err
-		}
-		if again.StartOffset > listed.StartOffset {
-			break
-		}
-		if again.ID == listed.ID {
-			return again, true, nil
-		}
-	}
-	return rsm.Listed{}, false, nil
+func idOf(listed rsm.Listed) segment.Metadata {
+	return segment.Metadata{ID: listed.ID, StartOffset: listed.StartOffset}
 }
 
 // scan reads every byte of a segment's indexes and log, and decodes and checks every batch.

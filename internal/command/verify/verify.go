@@ -31,11 +31,13 @@ const (
 	kindCorrupt    = "corrupt"
 	kindUnreadable = "unreadable"
 	kindGap        = "gap"
+	// kindLost is for a loss that an operator has accepted. It is told as a fact, and not counted.
+	kindLost = "lost"
 )
 
 // A Problem is one line of `tierd verify --json`.
 type Problem struct {
-	// Kind is missing, corrupt, unreadable or gap. For a whole backup it is backup, and no partition is named.
+	// Kind is missing, corrupt, unreadable, gap or lost. For a whole backup it is backup, and no partition is named.
 	Kind    string       `json:"kind"`
 	Topic   string       `json:"topic"`
 	TopicID segment.UUID `json:"topicId"`
@@ -52,6 +54,8 @@ type Totals struct {
 	Segments int64  `json:"segments"`
 	Bytes    int64  `json:"bytes"`
 	Problems int64  `json:"problems"`
+	// Losses counts the lines of the kind lost.
+	Losses int64 `json:"acceptedLosses,omitempty"`
 	// Metadata says whether the segments were compared with the metadata.
 	Metadata bool `json:"metadata"`
 }
@@ -155,7 +159,11 @@ func (v *Verifier) report(p segment.Partition, problem Problem) {
 	problem.Topic = p.Topic
 	problem.TopicID = p.TopicID
 	problem.Index = p.Index
-	v.totals.Problems++
+	if problem.Kind == kindLost {
+		v.totals.Losses++
+	} else {
+		v.totals.Problems++
+	}
 	v.Report(problem)
 }
 
@@ -205,6 +213,11 @@ func (v *Verifier) addSegment(checked checkedSegment, found *findings) {
 		v.report(checked.ID.Partition, *checked.problem)
 	}
 	if checked.manifest != nil {
+		for _, lost := range checked.manifest.Lost {
+			if lost.Last >= found.history.LogStart {
+				v.report(checked.ID.Partition, Problem{Kind: kindLost, First: lost.First, Last: lost.Last, Detail: "that was accepted, and readers go on past them"})
+			}
+		}
 		v.totals.Segments++
 		v.totals.Bytes += checked.Bytes()
 		found.history.Segments = append(found.history.Segments, checked.manifest.Metadata)
@@ -234,6 +247,7 @@ func (v *Verifier) confirmMissing(ctx context.Context, p *partitionCheck, found 
 	}
 	for _, m := range p.missing {
 		if _, ok := stillFinished[m.ID.UUID]; !ok {
+			found.reported = append(found.reported, segment.Range{First: m.StartOffset, Last: m.EndOffset}) // It has expired, or been replaced.
 			continue
 		}
 		detail := fmt.Sprintf("%s.rsm-manifest: %v, though the metadata has the segment", v.Bucket.Name(m), rsm.ErrNoObject)

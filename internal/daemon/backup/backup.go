@@ -63,16 +63,17 @@ type service struct {
 	backup rsm.Backup
 }
 
-// Run works until ctx ends, and outlasts failures. If the metadata topic is made anew, so is the backup.
+// Run works until ctx ends, and outlasts failures. If the metadata topic is made anew, so is the backup. It rests while the cluster is paused.
 func Run(ctx context.Context, o Options) {
 	// Kept for less, the objects of a point could go before the next sweep has seen their backup segments.
 	o.Grace = max(o.Grace, o.SegmentAge)
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
 		life := o.Metadata.Life()
 		// The metadata manager reports a store that is down or is not the cluster's.
-		if life != (segment.UUID{}) && o.Metadata.ConfirmStore(ctx) == nil {
+		goesOn := func() bool { return o.Metadata.Life() == life && !o.Metadata.IsPaused() }
+		if life != (segment.UUID{}) && goesOn() && o.Metadata.ConfirmStore(ctx) == nil {
 			s := &service{Options: o, life: life, backup: o.Bucket.Backup(life)}
-			runWhile(ctx, func() bool { return o.Metadata.Life() == life }, s.run)
+			runWhile(ctx, goesOn, s.run)
 		}
 		return lifePause
 	})

@@ -103,7 +103,10 @@ func (t *topic) change(do func()) {
 	}
 	folder := filepath.Join(t.dir, t.id.String())
 	must(t.t, os.MkdirAll(folder, 0o700))
-	for name, content := range map[string][]byte{"leader-epoch-checkpoint": checkpoint, "00000000000000000000.log": t.batchesFrom(0, len(t.records))} {
+	for name, content := range map[string][]byte{
+		"leader-epoch-checkpoint": checkpoint, "partition.metadata": []byte("topic_id: " + t.id.TopicID.String()),
+		"00000000000000000000.log": t.batchesFrom(0, len(t.records)),
+	} {
 		_ = os.Remove(filepath.Join(folder, name)) // Some file systems flush a file that is overwritten.
 		must(t.t, os.WriteFile(filepath.Join(folder, name), content, 0o600))
 	}

@@ -15,6 +15,7 @@ import (
 // A coverage is the offsets that a backup's objects hold, as listings have shown. It keeps them merged, and so is small. It is safe for concurrent use.
 type coverage struct {
 	backup rsm.Backup
+	tables *journal.Tables
 
 	mu sync.Mutex
 	// journal and segments are those of the two kinds of object.
@@ -27,9 +28,9 @@ type coverage struct {
 	damage error
 }
 
-func newCoverage(b rsm.Backup) *coverage {
+func newCoverage(b rsm.Backup, tables *journal.Tables) *coverage {
 	return &coverage{
-		backup: b, read: map[string]bool{},
+		backup: b, tables: tables, read: map[string]bool{},
 		journal: map[journal.Key][]journal.Stretch{}, segments: map[journal.Key][]journal.Stretch{},
 	}
 }
@@ -62,7 +63,7 @@ func (c *coverage) addRecentJournal(ctx context.Context) error {
 
 func (c *coverage) addJournal(ctx context.Context, w journal.Window) error {
 	began := time.Now()
-	for contents, err := range journal.ReadContents(ctx, c.backup, w, c.isUnread) {
+	for contents, err := range c.tables.Read(ctx, w, c.isUnread) {
 		if err != nil {
 			return err
 		}

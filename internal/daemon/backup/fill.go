@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/segment"
 )
@@ -104,8 +106,10 @@ func (f *fill) mayInclude(span journal.Span) bool {
 func (f *fill) copyRange(ctx context.Context, offsets segment.Range) error {
 	w := &journal.SegmentWriter{Backup: f.backup, Key: journal.KeyOf(f.id)}
 	defer w.Close()
+	files := logdir.NewReader(f.log.dirs, f.id)
+	defer files.Close()
 	for from := f.log.cursorAt(offsets.First); from.Offset <= offsets.Last; {
-		pieces, _, err := f.fetch(ctx, from, offsets.Last)
+		pieces, err := f.read(ctx, files, from, offsets.Last)
 		if err != nil {
 			return err
 		}
@@ -120,6 +124,35 @@ func (f *fill) copyRange(ctx context.Context, offsets segment.Range) error {
 		}
 	}
 	return w.Flush(ctx)
+}
+
+// read is fetch for offsets below the high watermark. It takes them from the broker's files, which
+// costs far less CPU, unless the cleaner may be swapping those.
+func (f *fill) read(ctx context.Context, files *logdir.Reader, from journal.Cursor, last int64) ([]journal.Piece, error) {
+	if !f.compacted {
+		pieces, err := f.readFiles(ctx, files, from, last)
+		// Only the broker can vouch for offsets with no record. In a file, they may be damage.
+		if err != nil || !slices.ContainsFunc(pieces, func(p journal.Piece) bool { return !p.IsWhole() }) {
+			return pieces, err
+		}
+	}
+	pieces, _, err := f.fetch(ctx, from, last)
+	return pieces, err
+}
+
+func (f *fill) readFiles(ctx context.Context, files *logdir.Reader, from journal.Cursor, last int64) ([]journal.Piece, error) {
+	batches, err := files.Read(from.Offset)
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	pieces, err := journal.Split(from, upTo(batches, last))
+	for _, piece := range pieces {
+		// The broker may have become a follower, and taken another leader's records at these offsets.
+		if piece.Epoch != max(segment.EpochAt(f.log.epochs, piece.Last), 0) {
+			return nil, errOtherEpoch
+		}
+	}
+	return pieces, err
 }
 
 // pass stores a compacted log from its start to the high watermark. The cleaner has then used no record beyond the pass.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/kafka/admin"
+	"github.com/tierd/tierd/internal/kafka/logdir"
 	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/segment"
 )
@@ -22,7 +23,7 @@ var errOtherEpoch = errors.New("its leader epoch has changed")
 
 // isChange reports whether an error only says that a partition's leader or its log start has changed since the last look.
 func isChange(err error) bool {
-	return errors.Is(err, errOtherEpoch) || errors.Is(err, kerr.OffsetOutOfRange) || kerr.IsRetriable(err)
+	return errors.Is(err, errOtherEpoch) || errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(err, logdir.ErrNoRecord) || kerr.IsRetriable(err)
 }
 
 // A duty is a partition whose backup segments this daemon writes.

@@ -13,6 +13,7 @@ import (
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/retry"
+	"github.com/tierd/tierd/rlmm"
 )
 
 const (
@@ -231,12 +232,13 @@ func verifiedIn(complete, other *journal.Point) map[journal.Key]journal.Partitio
 // In between it looks for new objects while points lack records, and ever less often.
 func (l *lead) survey(ctx context.Context) {
 	var surveyed, extended time.Time
+	tables := journal.NewTables(l.backup)
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
 		const work = "surveying the backup"
 		lackingFor := time.Since(time.UnixMilli(l.lackingSince.Load()))
 		switch {
 		case surveyed.IsZero() || time.Since(surveyed) >= l.SegmentAge:
-			c := newCoverage(l.backup)
+			c := newCoverage(l.backup, tables)
 			err := c.addAll(ctx)
 			if err != nil {
 				l.report(ctx, work, err)
@@ -245,7 +247,9 @@ func (l *lead) survey(ctx context.Context) {
 			l.report(ctx, work, c.damage)
 			l.coverage.Store(c)
 			surveyed = time.Now()
-			l.report(ctx, "deleting from the backup", l.sweep(ctx, c))
+			if err := l.sweep(ctx, c); !errors.Is(err, errNewHold) && !errors.Is(err, rlmm.ErrPaused) {
+				l.report(ctx, "deleting from the backup", err)
+			}
 		case l.lackingSince.Load() != 0 && time.Since(extended) >= min(max(lackingFor/10, l.Interval), maxSurveyPause):
 			l.report(ctx, work, l.coverage.Load().addAll(ctx))
 			extended = time.Now()

@@ -33,6 +33,8 @@ type localLog struct {
 	start, end int64
 	epochs     []segment.Epoch
 	size       int64
+	// dirs are the broker's log directories.
+	dirs []string
 }
 
 func (l localLog) cursorAt(offset int64) journal.Cursor {
@@ -136,10 +138,10 @@ func (s *service) localLogs(ctx context.Context, partitions ...led) ([]localLog,
 	logs := make([]localLog, len(partitions))
 	errs := make([]error, len(partitions))
 	for i, p := range partitions {
-		logs[i] = localLog{start: starts[i].Offset, end: ends[i].Offset}
+		logs[i] = localLog{start: starts[i].Offset, end: ends[i].Offset, dirs: dirs}
 		errs[i] = cmp.Or(dirsErr, starts[i].Err, ends[i].Err)
 		if errs[i] == nil {
-			errs[i] = logs[i].readFiles(dirs, p)
+			errs[i] = logs[i].readFiles(p)
 		}
 	}
 	return logs, errs
@@ -152,8 +154,8 @@ func (s *service) logDirs(ctx context.Context) ([]string, error) {
 	return settings.LogDirs(), err
 }
 
-func (l *localLog) readFiles(dirs []string, p led) error {
-	files, err := logdir.Read(dirs, p.id)
+func (l *localLog) readFiles(p led) error {
+	files, err := logdir.Read(l.dirs, p.id)
 	if err != nil {
 		return err
 	}

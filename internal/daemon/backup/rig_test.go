@@ -160,7 +160,7 @@ func (w *world) startBackup(d *daemon) {
 func (w *world) sweep(d *daemon) error {
 	life := d.Metadata.Life()
 	s := &service{Options: d.Options, life: life, backup: d.Bucket.Backup(life)}
-	c := newCoverage(s.backup)
+	c := newCoverage(s.backup, journal.NewTables(s.backup))
 	if err := c.addAll(w.Context()); err != nil {
 		return err
 	}
@@ -272,7 +272,7 @@ func (w *world) expect(got, want table) {
 
 // stored returns the stretches that the journal and the backup segments have of a topic.
 func (w *world) stored(t *topic) []journal.Stretch {
-	c := newCoverage(w.backup())
+	c := newCoverage(w.backup(), journal.NewTables(w.backup()))
 	must(w, c.addAll(w.Context()))
 	return c.stretches(journal.KeyOf(t.id))
 }

@@ -26,6 +26,8 @@ const (
 
 var errRestoreSource = errors.New("a restore is reading it, so nothing is deleted; if that restore has been forgotten, end it with --cancel")
 
+var errNewHold = errors.New("a topic has been put on hold meanwhile, so the next sweep decides anew")
+
 // A sweeper is one sweep.
 type sweeper struct {
 	*service
@@ -34,6 +36,8 @@ type sweeper struct {
 	needs map[journal.Key]*needs
 	// oldBefore is the time before which an object is older than all kept points, with room for clocks that differ.
 	oldBefore time.Time
+	// holds are those from before the sweep. Of their topics, only records go that other segments have too.
+	holds rlmm.Holds
 	// holders has, for the partitions that have been asked for, what the backup segments and the finished segments hold.
 	holders map[journal.Key]holders
 	garbage []string
@@ -57,7 +61,11 @@ func (s *service) sweep(ctx context.Context, c *coverage) error {
 	if len(points) == 0 {
 		return nil
 	}
-	w := &sweeper{service: s, coverage: c, needs: map[journal.Key]*needs{}, holders: map[journal.Key]holders{}}
+	holds, err := s.Metadata.Holds(ctx)
+	if err != nil {
+		return err
+	}
+	w := &sweeper{service: s, coverage: c, holds: holds, needs: map[journal.Key]*needs{}, holders: map[journal.Key]holders{}}
 	expired, err := w.readNeeds(ctx, points)
 	if err != nil {
 		return err
@@ -152,7 +160,7 @@ func (w *sweeper) addNeeds(ctx context.Context, id journal.PointID, as role) err
 func (w *sweeper) sweepJournal(ctx context.Context) error {
 	// An object that has stayed after its youth waits for the grace, and is not read again until then.
 	mayGo := func(o *journal.Object) bool { return w.isOld(o) || time.Since(o.Written) < youngJournal*w.SegmentAge }
-	for contents, err := range journal.ReadContents(ctx, w.backup, journal.Window{}, mayGo) {
+	for contents, err := range w.coverage.tables.Read(ctx, journal.Window{}, mayGo) {
 		if err != nil {
 			return err
 		}
@@ -168,6 +176,10 @@ func (w *sweeper) sweepJournal(ctx context.Context) error {
 }
 
 func (w *sweeper) isOld(o *journal.Object) bool { return o.Written.Before(w.oldBefore) }
+
+func (w *sweeper) mayExpire(key journal.Key, s journal.Stretch) bool {
+	return w.isOld(s.Object()) && !w.holds.Has(key.TopicID)
+}
 
 // isJournalGarbage leaves an object that cannot be read, as another daemon or an older version of it may be.
 func (w *sweeper) isJournalGarbage(ctx context.Context, contents journal.Contents) (bool, error) {
@@ -190,12 +202,13 @@ func (w *sweeper) isJournalGarbage(ctx context.Context, contents journal.Content
 func (w *sweeper) toBeHeld(key journal.Key, s journal.Stretch) (needs, segment.Range) {
 	// A partition that no point has yet may be compacted.
 	n := needs{list: []need{{compacted: true}}}
+	mayExpire := w.mayExpire(key, s)
 	if known := w.needs[key]; known != nil {
 		n = *known
-	} else if w.isOld(s.Object()) {
+	} else if mayExpire {
 		n = needs{}
 	}
-	if w.isOld(s.Object()) {
+	if mayExpire {
 		return n, n.neededPart(s)
 	}
 	return n, s.Range
@@ -235,7 +248,7 @@ func (w *sweeper) storedFinished(ctx context.Context, p segment.Partition) (held
 		isListed[listed.ID] = listed.Log > 0 && listed.Indexes >= 0 && listed.Manifest > 0 && !listed.Archived
 	}
 	for _, m := range finished {
-		if !isListed[m.ID] {
+		if !isListed[m.ID] || m.ID.UUID.Has(segment.Lossy) {
 			continue
 		}
 		for epoch, offsets := range m.EpochRanges() {
@@ -279,7 +292,7 @@ func (w *sweeper) sweepPartition(ctx context.Context, key journal.Key, segments 
 		n, offsets := w.toBeHeld(key, s)
 		var isGarbage bool
 		if s.Pass != 0 {
-			isGarbage = w.isOld(s.Object()) && !n.needsPass(s.Pass, passEnds[s.Pass])
+			isGarbage = w.mayExpire(key, s) && !n.needsPass(s.Pass, passEnds[s.Pass])
 		} else {
 			held, err := w.holdersOf(ctx, key, n)
 			if err != nil {
@@ -303,14 +316,19 @@ func (w *sweeper) deleteGarbage(ctx context.Context, atLeast int) error {
 		return nil
 	}
 	for names := range slices.Chunk(w.garbage, deletesAtOnce) {
-		lives, err := w.Metadata.BeforeDelete(ctx)
+		protections, err := w.Metadata.BeforeDelete(ctx)
 		if err != nil {
 			return err
 		}
 		if w.Metadata.Life() != w.life {
 			return errors.New("the metadata topic has been made anew")
 		}
-		for source := range rlmm.KeptSources(lives) {
+		for topic := range protections.Holds {
+			if !w.holds.Has(topic) {
+				return errNewHold
+			}
+		}
+		for source := range protections.KeptSources() {
 			// The grace of a deleted topic may end while it is restored, and then only its objects show that it is ours.
 			if w.needs[journal.Key{TopicID: source}] != nil || w.coverage.hasTopic(source) {
 				return errRestoreSource

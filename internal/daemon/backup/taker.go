@@ -198,8 +198,17 @@ func (t *taker) markUnknown(d *draft) error {
 	return nil
 }
 
+// mayBeHeld says yes if it cannot tell.
+func (t *taker) mayBeHeld(ctx context.Context, topic segment.UUID) bool {
+	if t.Metadata.RecordedHolds().Has(topic) {
+		return true
+	}
+	holds, err := t.Metadata.Holds(ctx)
+	return err != nil || holds.Has(topic)
+}
+
 // carryMissing adds the previous point's topics that the cluster has not shown. A missing ACL hides a topic too, so one counts
-// as deleted only if its name has a new id, or every broker has denied it for a while. It then stays for the grace, to be undeleted.
+// as deleted only if its name has a new id, or every broker has denied it for a while. It then stays for the grace, or its hold, to be undeleted.
 func (t *taker) carryMissing(ctx context.Context, d *draft) {
 	var missing []journal.Topic
 	var unproved []segment.UUID
@@ -225,7 +234,7 @@ func (t *taker) carryMissing(ctx context.Context, d *draft) {
 		default:
 			hidden = append(hidden, topic.Name)
 		}
-		if topic.IsDeleted() && time.Since(topic.Deleted) > t.Grace {
+		if topic.IsDeleted() && time.Since(topic.Deleted) > t.Grace && !t.mayBeHeld(ctx, topic.ID) {
 			continue
 		}
 		topic.Partitions = slices.Clone(topic.Partitions)

@@ -108,7 +108,7 @@ func (l *changeList) awaitWork(ctx context.Context) bool {
 
 func (l *changeList) run(ctx context.Context) {
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
-		if !l.awaitWork(ctx) || !l.StoreWorks() {
+		if !l.awaitWork(ctx) || !l.MayWrite() {
 			return rsm.ChangeSpacing
 		}
 		err := l.update(ctx)
@@ -118,7 +118,7 @@ func (l *changeList) run(ctx context.Context) {
 		}
 		return rsm.ChangeSpacing
 	})
-	if l.hasPending() && l.StoreWorks() {
+	if l.hasPending() && l.MayWrite() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTimeout)
 		defer cancel()
 		_ = l.update(ctx) // Without the hint, read replicas find the changes later.

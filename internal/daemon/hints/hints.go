@@ -25,8 +25,8 @@ const (
 // Options configure a [Writer].
 type Options struct {
 	Bucket *rsm.Bucket
-	// StoreWorks reports whether the store is up, and is the cluster's. Nothing is written while it is not.
-	StoreWorks func() bool
+	// MayWrite reports whether the store is up and is the cluster's, and the cluster is not paused.
+	MayWrite func() bool
 	// Report is told how each kind of work went; nil means well.
 	Report func(work string, err error)
 }
@@ -64,7 +64,7 @@ func (w *Writer) Run(ctx context.Context) {
 		return
 	}
 	retry.Loop(ctx, func(ctx context.Context) time.Duration {
-		if !w.StoreWorks() {
+		if !w.MayWrite() {
 			return firstTidyDelay
 		}
 		w.report(ctx, "removing old indexes and change lists", w.tidy(ctx))

@@ -40,7 +40,7 @@ func start(t *testing.T, shared *fake.Store) *daemon {
 			d.failures.Add(1)
 		}
 	}
-	d.Writer = New(Options{Bucket: bucketOn(t, d.store), StoreWorks: func() bool { return !d.refused.Load() }, Report: report})
+	d.Writer = New(Options{Bucket: bucketOn(t, d.store), MayWrite: func() bool { return !d.refused.Load() }, Report: report})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { d.Run(ctx) })

@@ -107,7 +107,7 @@ func (x *indexer) lead(segments map[segment.Partition]int, copies Copies) {
 
 // round updates the indexes that are due, and returns the pause before the next round.
 func (x *indexer) round(ctx context.Context) time.Duration {
-	if !x.StoreWorks() {
+	if !x.MayWrite() {
 		return indexInterval
 	}
 	err := x.checkGained(ctx)

@@ -36,6 +36,7 @@ var (
 	unexplained = describe("unexplained_delete_bytes",
 		"Bytes of deleted segments that are kept, as retention does not explain their deletes.", "topic")
 	refused  = describe("refused", "1 for each kind of thing that tierd refuses to go on with.", "cause")
+	paused   = describe("paused_seconds", "For how long the cluster has been paused, or 0.")
 	pointAge = describe("backup_point_age_seconds", "The age of the newest complete restore point. It is infinite if there is none.")
 	warnings = describe("backup_warnings", "How many kinds of thing the newest restore point could not read.")
 )
@@ -59,6 +60,11 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	if s.NotReady == nil {
 		isReady = 1
 	}
+	pausedFor := 0.0
+	if !s.PausedSince.IsZero() {
+		pausedFor = max(time.Since(s.PausedSince).Seconds(), 1)
+	}
+	out.set(paused, pausedFor)
 	out.set(diskFull, secondsUntilFull(s.Report.Disks))
 	out.set(ready, isReady)
 	out.set(probe, float64(max(s.LastProbe.Unix(), 0)))

@@ -25,6 +25,8 @@ type State struct {
 	CacheBytes, CacheLimit int64
 	// Expired and Failed are the bytes of deleted segments and of failed copies that this broker's sweeper is due to remove.
 	Expired, Failed int64
+	// PausedSince is zero unless the cluster is paused.
+	PausedSince time.Time
 	// Backup is nil if backup is off.
 	Backup *journal.Health
 }

@@ -26,7 +26,7 @@ const hintDelay = 15 * time.Second
 func (r *rig) startDaemon() *rsm.Bucket {
 	bucket, err := rsm.New(r.store.Through(nil), rsm.Options{})
 	must(r.T, err)
-	writer := hints.New(hints.Options{Bucket: bucket, StoreWorks: func() bool { return true }, Report: r.report})
+	writer := hints.New(hints.Options{Bucket: bucket, MayWrite: func() bool { return true }, Report: r.report})
 	var running sync.WaitGroup
 	running.Go(func() { writer.Run(r.Context()) })
 	r.Cleanup(running.Wait)

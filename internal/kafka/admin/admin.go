@@ -135,6 +135,8 @@ type Query struct {
 	Timestamp int64
 	// LeaderEpoch, if set, makes the query fail unless the broker leads in that epoch.
 	LeaderEpoch *int32
+	// OfAnyReplica lets a follower answer too, for its own log.
+	OfAnyReplica bool
 }
 
 // An Offset is one answer to a [Query].

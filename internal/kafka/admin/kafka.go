@@ -176,7 +176,7 @@ func (q Query) request(partitions []segment.Partition) *kmsg.ListOffsetsRequest 
 	if q.Place == LastStable {
 		req.IsolationLevel = readCommitted
 	}
-	if q.Place == Newest {
+	if q.Place == Newest || q.OfAnyReplica {
 		req.ReplicaID = debuggingReplica
 	}
 	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}

@@ -43,8 +43,7 @@ func (b Bytes) Open() io.Reader { return bytes.NewReader(b) }
 
 // Records returns all records of a batch at once. A batch that others wrote may unpack to any size, and needs a [Decoder].
 func Records(data []byte) (records []Record, err error) {
-	all := func(Record) bool { return true }
-	err = new(Decoder).Records(Bytes(data), all, func(r Record) bool {
+	err = new(Decoder).Records(Bytes(data), everyRecord, func(r Record) bool {
 		records = append(records, r)
 		return true
 	})

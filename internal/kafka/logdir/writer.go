@@ -2,7 +2,6 @@ package logdir
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"math"
 	"os"
@@ -14,8 +13,6 @@ import (
 )
 
 const (
-	// indexInterval is Kafka's default for the bytes of a log between two entries of an index.
-	indexInterval   = 4096
 	writeBufferSize = 256 << 10
 	// segmentSize is where a segment ends at the latest, give or take a batch.
 	segmentSize = 512 << 20
@@ -63,7 +60,7 @@ func (w *Writer) writeLast() error {
 	if err != nil {
 		return err
 	}
-	if w.open != nil && (!fitsIn(w.open.base, b) || w.open.size >= segmentSize) {
+	if w.open != nil && (!fitsIn(w.open.base, b) || w.open.indexer.Size() >= segmentSize) {
 		if err := w.closeSegment(); err != nil {
 			return err
 		}
@@ -126,21 +123,14 @@ func (w *Writer) finish() error {
 
 // A segmentWriter writes the three files of one segment.
 type segmentWriter struct {
-	folder Folder
-	base   int64
-	file   *os.File
-	log    *bufio.Writer
-	size   int64
+	folder  Folder
+	base    int64
+	file    *os.File
+	log     *bufio.Writer
+	indexer *segment.Indexer
 	// syncs runs one sync at a time, and syncedAt is the size at which the last began.
 	syncs    errgroup.Group
 	syncedAt int64
-
-	offsetIndex, timeIndex []byte
-	// indexedAt is the position of the last batch that has an entry in the offset index.
-	indexedAt int64
-	// newest is the first batch with the greatest timestamp so far, and indexedTime is the last timestamp in the time index.
-	newest      segment.Batch
-	indexedTime int64
 }
 
 func newSegmentWriter(f Folder, base int64) (*segmentWriter, error) {
@@ -148,49 +138,29 @@ func newSegmentWriter(f Folder, base int64) (*segmentWriter, error) {
 	if err != nil {
 		return nil, err
 	}
-	const noTimestamp = -1
 	s := &segmentWriter{
 		folder: f, base: base, file: file, log: bufio.NewWriterSize(file, writeBufferSize),
-		newest: segment.Batch{MaxTimestamp: noTimestamp}, indexedTime: noTimestamp,
+		indexer: segment.NewIndexer(base),
 	}
 	s.syncs.SetLimit(1)
 	return s, nil
 }
 
 func (s *segmentWriter) write(b segment.Batch, data []byte) error {
-	if b.MaxTimestamp > s.newest.MaxTimestamp {
-		s.newest = b
+	if size := s.indexer.Size(); size-s.syncedAt >= syncSize && s.syncs.TryGo(s.file.Sync) {
+		s.syncedAt = size
 	}
-	if s.size-s.indexedAt > indexInterval {
-		s.offsetIndex = binary.BigEndian.AppendUint32(s.offsetIndex, uint32(b.LastOffset-s.base))
-		s.offsetIndex = binary.BigEndian.AppendUint32(s.offsetIndex, uint32(s.size))
-		s.indexedAt = s.size
-		s.indexNewest()
-	}
-	if s.size-s.syncedAt >= syncSize && s.syncs.TryGo(s.file.Sync) {
-		s.syncedAt = s.size
-	}
-	s.size += b.Size
+	s.indexer.Add(b)
 	_, err := s.log.Write(data)
 	return err
 }
 
-func (s *segmentWriter) indexNewest() {
-	if s.newest.MaxTimestamp <= s.indexedTime {
-		return
-	}
-	s.indexedTime = s.newest.MaxTimestamp
-	s.timeIndex = binary.BigEndian.AppendUint64(s.timeIndex, uint64(s.indexedTime))
-	s.timeIndex = binary.BigEndian.AppendUint32(s.timeIndex, uint32(s.newest.LastOffset-s.base))
-}
-
-// close ends the time index with the greatest timestamp, by which the broker dates the segment.
 func (s *segmentWriter) close() error {
-	s.indexNewest()
+	offsetIndex, timeIndex := s.indexer.Finish()
 	return errors.Join(
 		s.log.Flush(), s.syncs.Wait(), s.file.Sync(), s.file.Close(),
-		writeSynced(s.folder.File(s.base, ".index"), s.offsetIndex),
-		writeSynced(s.folder.File(s.base, ".timeindex"), s.timeIndex),
+		writeSynced(s.folder.File(s.base, ".index"), offsetIndex),
+		writeSynced(s.folder.File(s.base, ".timeindex"), timeIndex),
 	)
 }
 

@@ -69,6 +69,17 @@ func (f Folder) TimestampAfter(base, position int64) (time.Time, error) {
 // indexedAround returns the last position in an offset index that is before limit, and the one after that. Each is 0 if
 // there is none. The index may be open, and then its unused entries are zeros.
 func indexedAround(indexPath string, limit int64) (before, after int64, err error) {
+	return searchIndex(indexPath, func(_, position int64) bool { return position >= limit })
+}
+
+// indexedBefore returns the start of a batch at or before the one with an offset, which is relative to the segment's base.
+func indexedBefore(indexPath string, relativeOffset int64) (int64, error) {
+	before, _, err := searchIndex(indexPath, func(offset, _ int64) bool { return offset > relativeOffset })
+	return before, err
+}
+
+// searchIndex returns the positions in the last entry of an offset index that is not beyond, and in the first that is. A missing one is 0.
+func searchIndex(indexPath string, isBeyond func(relativeOffset, position int64) bool) (before, after int64, err error) {
 	index, err := os.Open(indexPath)
 	if os.IsNotExist(err) {
 		return 0, 0, nil // The broker creates it with its first entry.
@@ -81,17 +92,18 @@ func indexedAround(indexPath string, limit int64) (before, after int64, err erro
 	if err != nil {
 		return 0, 0, err
 	}
-	positionOf := func(i int) int64 {
+	entryAt := func(i int) (relativeOffset, position int64) {
 		var entry [segment.OffsetEntrySize]byte
 		_, _ = index.ReadAt(entry[:], int64(i)*segment.OffsetEntrySize) // An entry that cannot be read counts as unused.
-		return int64(binary.BigEndian.Uint32(entry[4:]))                // The position follows 4 bytes of relative offset.
+		return int64(binary.BigEndian.Uint32(entry[:])), int64(binary.BigEndian.Uint32(entry[4:]))
 	}
 	next := sort.Search(int(info.Size()/segment.OffsetEntrySize), func(i int) bool {
-		position := positionOf(i)
-		return position == 0 || position >= limit
+		relativeOffset, position := entryAt(i)
+		return position == 0 || isBeyond(relativeOffset, position)
 	})
 	if next > 0 {
-		before = positionOf(next - 1)
+		_, before = entryAt(next - 1)
 	}
-	return before, positionOf(next), nil
+	_, after = entryAt(next)
+	return before, after, nil
 }

@@ -1,8 +1,12 @@
 package storehttp
 
 import (
+	"context"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 )
 
@@ -26,6 +30,14 @@ func Tune(t *http.Transport) {
 	}
 	// An object's bytes must arrive as they are stored.
 	t.DisableCompression = true
+	dial := t.DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return bulkConn{conn}, nil
+	}
 }
 
 // NewTransport returns a tuned transport. With no proxy given, it follows HTTPS_PROXY.
@@ -36,4 +48,21 @@ func NewTransport(proxy *url.URL) *http.Transport {
 		t.Proxy = http.ProxyURL(proxy)
 	}
 	return t
+}
+
+// writeSize is how much of a body goes to the kernel at once. net/http copies
+// 32 KiB at a time, and the system calls then take a good part of an upload's CPU.
+const writeSize = 512 << 10
+
+var writeBuffers = sync.Pool{New: func() any { return new([writeSize]byte) }}
+
+// A bulkConn is a connection to a store. net/http hands it a request's body as a whole, unless TLS lies in between.
+type bulkConn struct{ net.Conn }
+
+// ReadFrom implements [io.ReaderFrom].
+func (c bulkConn) ReadFrom(body io.Reader) (int64, error) {
+	buffer := writeBuffers.Get().(*[writeSize]byte)
+	defer writeBuffers.Put(buffer)
+	// The wrapper hides the connection's own ReadFrom, which would ignore the buffer.
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer[:])
 }
