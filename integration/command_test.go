@@ -70,7 +70,7 @@ func saved(t *testing.T, settings lab.Settings) string {
 
 // bucketOnly is a file that leads to no broker.
 func (r *rig) bucketOnly(t *testing.T) string {
-	return saved(t, r.bucket.SettingsAt(r.proxy.URL).With(lab.Settings{"listeners": "PLAINTEXT://" + freeAddress()}))
+	return saved(t, r.bucket.SettingsAt(r.proxy.URL).With(r.ring.Settings, lab.Settings{"listeners": "PLAINTEXT://" + freeAddress()}))
 }
 
 func wantText(t *testing.T, text string, patterns ...string) {

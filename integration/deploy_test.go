@@ -50,7 +50,7 @@ func scratchFile(t *testing.T, name, text string) string {
 // validator finds a program where .ci/run installs it, or else on PATH.
 func validator(t *testing.T, name string) string {
 	t.Helper()
-	for _, dir := range []string{"promtool/usr", "compose", "kubernetes-validate"} {
+	for _, dir := range []string{"promtool/usr", "compose", "kubernetes-validate", "rclone"} {
 		if path, err := exec.LookPath(filepath.Join(lab.Root(), ".cache", dir, "bin", name)); err == nil {
 			return path
 		}

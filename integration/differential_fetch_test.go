@@ -137,8 +137,9 @@ func (s *subject) compareRecords(req *kmsg.FetchRequest, p kmsg.FetchRequestTopi
 	if len(available) == 0 && p.FetchOffset < end && bytes.Equal(answer.RecordBatches, batch.Skip(p.FetchOffset, end-1)) {
 		return nil
 	}
-	got := wholeBatches(answer.RecordBatches)
-	if len(got) > len(available) || (len(got) == 0 && len(answer.RecordBatches) > 0) {
+	sent := wholeBatches(answer.RecordBatches)
+	got := s.logs[p.Partition].withoutStandIns(sent)
+	if len(got) > len(available) || (len(sent) == 0 && len(answer.RecordBatches) > 0) {
 		return fmt.Errorf("it has %d batches in %d bytes, and the twin has only %d", len(got), len(answer.RecordBatches), len(available))
 	}
 	if len(got) > 0 && (answer.AbortedTransactions != nil) != (req.IsolationLevel == 1) {
@@ -164,7 +165,7 @@ func (s *subject) compareRecords(req *kmsg.FetchRequest, p kmsg.FetchRequestTopi
 	// Intended: like a broker's, the list may have more than the batches need. But each that has begun by then must be real.
 	for _, a := range answer.AbortedTransactions {
 		hasBegun := len(got) > 0 && a.FirstOffset <= got[len(got)-1].LastOffset && a.FirstOffset >= s.logs[p.Partition].start
-		isReal := slices.ContainsFunc(s.logs[p.Partition].batches, func(b twinBatch) bool {
+		isReal := slices.ContainsFunc(s.logs[p.Partition].written, func(b twinBatch) bool {
 			return b.Producer == a.ProducerID && b.FirstOffset == a.FirstOffset && s.isAborted(p.Partition, b)
 		})
 		if hasBegun && !isReal {

@@ -64,7 +64,7 @@ func (s *subject) allowedOffsets(req *kmsg.ListOffsetsRequest, p kmsg.ListOffset
 		allowed[0].Offset, allowed[0].LeaderEpoch = s.ends[p.Partition], -1
 	case p.Timestamp == earliest && s.kind == replicaKind && l.start == s.ends[p.Partition]: // It has no record that could tell the epoch.
 		allowed[0].LeaderEpoch = got.LeaderEpoch
-	case p.Timestamp == earliest && len(l.batches) > 0 && l.batches[0].FirstOffset > l.start:
+	case p.Timestamp == earliest && len(l.written) > 0 && l.written[0].FirstOffset > l.start:
 		// Intended: a replica that has copied a compacted log does not know the epoch before its first record, and either's may have answered.
 		allowed = []offsetAnswer{twin, twin}
 		allowed[0].LeaderEpoch, allowed[1].LeaderEpoch = -1, 0
@@ -95,12 +95,12 @@ func (s *subject) allowedMatches(req *kmsg.ListOffsetsRequest, p kmsg.ListOffset
 	}
 	exact, local := visible(s.search(p, 0, end)), visible(s.search(p, onDisk, end))
 	var allowed []offsetAnswer
-	if twin.Offset < end {
+	if twin.Offset < end && !l.erased[twin.Offset] {
 		allowed = append(allowed, twin)
 	}
 	// Intended: a broker searches one segment, and may find nothing there, or a deleted record. tierd then names the right one.
 	mayMiss := s.kafkaMayMiss(p)
-	if mayMiss || s.onlyStored() {
+	if mayMiss || s.onlyStored() || l.erased[twin.Offset] {
 		allowed = append(allowed, exact)
 	}
 	// Intended: Kafka's own search is still at work on the broker's disk, and in plugin mode in the bucket too.

@@ -75,7 +75,9 @@ func TestDifferential(t *testing.T) {
 	for mode, offload := range map[string]string{"Plugin": "", "Offload": program()} {
 		t.Run(mode, func(t *testing.T) {
 			// A broker that is fenced under load would give the twins different leader epochs.
-			r := newRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 2, Offload: offload, Settings: lab.Settings{"broker.session.timeout.ms": "60000"}})
+			ring := newKeyRing(t)
+			r := newRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 2, Offload: offload, Settings: ring.With(lab.Settings{"broker.session.timeout.ms": "60000"})})
+			r.ring = ring
 			replica := freeAddress()
 			r.startReplica(t, "--listen", replica)
 			counts := &tally{counts: map[string]int{}}
@@ -108,6 +110,9 @@ func (r *rig) compareHistory(t *testing.T, seed uint64, replica string, counts *
 		l := w.readTwin(p)
 		whole.logs[p], whole.ends[p], whole.onDisk[p] = l, l.end, uploaded[p]
 		whole.edges[p] = append(w.localBases(w.twin, p), 0, l.start, uploaded[p], l.stable, l.end)
+	}
+	if seed%2 == 0 {
+		whole.changeHistory()
 	}
 	whole.connect(w.tiered, r.Brokers[w.leader-1].Addr)
 	whole.compare(seed)

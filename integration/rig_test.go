@@ -28,6 +28,8 @@ type rig struct {
 	proxy  *lab.Proxy
 	client *kgo.Client
 	admin  *kadm.Client
+	// ring is for the programs that have only the bucket.
+	ring keyRing
 }
 
 // layRig starts nothing but the store and the proxy.

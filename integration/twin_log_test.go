@@ -18,6 +18,9 @@ type twinLog struct {
 	start, stable, end int64
 	epoch              int32
 	batches            []twinBatch
+	// written are the batches with the records that have been erased from the tiered topic, whose offsets are in erased.
+	written []twinBatch
+	erased  map[int64]bool
 }
 
 type twinBatch struct {
@@ -88,6 +91,7 @@ func (w *twins) readTwin(partition int32) (l twinLog) {
 			markers[b.Producer] = b
 		}
 	}
+	l.written = l.batches
 	return l
 }
 

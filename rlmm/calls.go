@@ -19,6 +19,8 @@ const (
 	// answerTimeout is how long a command waits for the answers, and answerPause how often it looks for them.
 	answerTimeout = 30 * time.Second
 	answerPause   = 250 * time.Millisecond
+	// catchUpTimeout is how long a daemon tries to read all shards before it answers.
+	catchUpTimeout = 5 * time.Second
 	// callMaxAge is when a call is taken to be that of a command which was killed.
 	callMaxAge = 10 * time.Minute
 	// storeCallPrefix begins the token of a call that has an object in the caller's store.
@@ -99,6 +101,10 @@ func (m *Manager) answerCall(ctx context.Context, token string, sweeper *sweeper
 	if err := sweeper.awaitBatch(ctx); err != nil {
 		return err
 	}
+	// A shard that is offline must not keep a hold or a pause waiting.
+	catchUp, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	_ = m.syncAll(catchUp, m.usableShards())
 	answer := Answer{KeyPairs: m.opts.Bucket.KeyPairs()}
 	if comparesStores(token) {
 		listed, err := m.opts.Bucket.LifeObjects(ctx, m.callObject(token))

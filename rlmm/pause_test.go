@@ -185,3 +185,37 @@ func TestAHoldMovesWithTheBucket(t *testing.T) {
 		}
 	})
 }
+
+func TestADaemonAnswersOnlyOnceItsSettlingHasEnded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		w.store.SetHook(slow("Put", ".stands"))
+		w.replace(d.copy(0, 1))
+		time.Sleep(5 * time.Second)
+		w.pause(1)
+		before := w.topicKeys()
+		time.Sleep(time.Minute)
+		if after := w.topicKeys(); !slices.Equal(before, after) {
+			w.Errorf("under the pause, %d objects have become %d", len(before), len(after))
+		}
+	})
+}
+
+func TestACopyThatLacksWhatAHoldKeepsIsRefused(t *testing.T) {
+	for _, lacking := range []string{"/00000000000000000000-", ".stands"} {
+		t.Run(lacking, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				d := w.start(1)
+				expired, old := d.copy(0, 1), d.copy(2, 3)
+				must(w, errors.Join(w.command().Hold(w.ctx(), orders.TopicID), d.delete(expired)))
+				w.replace(old)
+				time.Sleep(time.Minute)
+				w.pause(1)
+				moved := w.elsewhere(func(key string) bool { return !strings.Contains(key, lacking) })
+				if _, err := moved.command().Resume(w.ctx()); !errors.Is(err, rlmm.ErrOtherStore) {
+					w.Errorf("the end of the pause gave %v; in the copy, the old segment stands: %t", err, moved.standsInBucket(old))
+				}
+			})
+		})
+	}
+}

@@ -13,7 +13,7 @@ import (
 const abandonAttemptTimeout = 5 * time.Second
 
 // ErrOvertaken means that a segment has expired or been replaced, or that another replacement of it has begun.
-var ErrOvertaken = errors.New("it has expired meanwhile, or another command has changed it")
+var ErrOvertaken = errors.New("it has expired meanwhile, or another command has taken it over; run this again")
 
 // A Replacement is a new segment that is to take the place of a finished one.
 type Replacement struct {

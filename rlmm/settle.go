@@ -79,7 +79,14 @@ func (s *shard) isHopeless(p *partition, e *entry) bool {
 
 // settle first lets the bucket know how far the shard has reached, so that the loss of a successor's finish would show.
 func (w *sweeper) settle(ctx context.Context, s *shard, batch []settlement) error {
+	if err := w.inBatch.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer w.inBatch.Release(1)
 	if err := w.client.ConfirmStore(ctx); err != nil {
+		return err
+	}
+	if err := w.client.CheckNotPaused(); err != nil {
 		return err
 	}
 	for _, one := range batch {

@@ -120,9 +120,13 @@ func (s *Segment) Transformed() bool { return s.codec.transforms() }
 
 // Unit returns the unit that holds a position in a transformed log.
 func (s *Segment) Unit(position int64) Unit {
+	return s.unitOf((minUnit+s.layout.chunkSize-1)/s.layout.chunkSize, position)
+}
+
+// unitOf is Unit for units of some number of chunks.
+func (s *Segment) unitOf(chunks, position int64) Unit {
 	l := s.layout
-	chunksPerUnit := (minUnit + l.chunkSize - 1) / l.chunkSize
-	size := chunksPerUnit * l.chunkSize
+	size := chunks * l.chunkSize
 	start := position - position%size
 	end := min(start+size, l.logSize)
 	return Unit{Start: start, End: end, StoredStart: l.storedAt(start), StoredEnd: l.storedAt(end)}

@@ -90,7 +90,11 @@ func (s *Segment) readBlocks(body io.Reader, first, end int, use func([]byte) er
 	for i := first; i < end; i++ {
 		at := int64(i) * BlockSize
 		block := buf[:min(BlockSize, s.StoredSize-at)]
-		if _, err := io.ReadFull(body, block); err != nil {
+		_, err := io.ReadFull(mustGoOn{body}, block)
+		if errors.Is(err, errTooShort) {
+			return i, fmt.Errorf("after byte %d of %d: %w", at, s.StoredSize, err)
+		}
+		if err != nil {
 			return i, cutError{fmt.Errorf("after byte %d of %d: %w", at, s.StoredSize, err)}
 		}
 		if s.Checksummed && crc32.Checksum(block, castagnoli) != s.blockCRC(i) {
@@ -106,6 +110,19 @@ func (s *Segment) readBlocks(body io.Reader, first, end int, use func([]byte) er
 func (s *Segment) blockCRC(block int) uint32 {
 	return binary.BigEndian.Uint32(s.json.Segment.Extras.BlockCRCs[block*crcSize:])
 }
+
+// mustGoOn reads a body whose object is known to be longer. If that ends as planned, and not by a broken connection, the object is damaged.
+type mustGoOn struct{ io.Reader }
+
+func (r mustGoOn) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if errors.Is(err, io.EOF) {
+		return n, errTooShort
+	}
+	return n, err
+}
+
+var errTooShort = fmt.Errorf("%w: the object is too short", segment.ErrCorrupt)
 
 // A cutError is a failure in the middle of a body, which a Store cannot retry.
 type cutError struct{ cause error }

@@ -147,7 +147,7 @@ func (r *Remains) Log(ctx context.Context) iter.Seq2[LogPart, error] {
 		case r.Manifest == nil:
 			err = r.readUndescribed(ctx, use)
 		case r.opened.Transformed():
-			err = r.readBlocks(ctx, (&unitDecoder{segment: r.opened, use: use}).add)
+			err = r.readBlocks(ctx, (&chunkDecoder{segment: r.opened, use: use}).add)
 		default:
 			err = r.readBlocks(ctx, use)
 		}
@@ -215,11 +215,11 @@ func (r *Remains) readUnchecked(ctx context.Context, at, size int64) ([]byte, er
 	return data, readError(s.LogKey(), err)
 }
 
-// A unitDecoder turns the stored blocks of a compressed or encrypted log into its units. One that cannot be decoded becomes zeros.
-type unitDecoder struct {
+// A chunkDecoder turns the stored blocks of a compressed or encrypted log into its chunks. One that cannot be decoded becomes zeros.
+type chunkDecoder struct {
 	segment *Segment
 	use     func(LogPart) error
-	// position is that of the next unit in the log, and pending has the stored bytes from there on.
+	// position is that of the next chunk in the log, and pending has the stored bytes from there on.
 	position int64
 	pending  []byte
 	// trust is the least of the pending blocks'.
@@ -227,11 +227,11 @@ type unitDecoder struct {
 	decoded []byte
 }
 
-func (d *unitDecoder) add(block LogPart) error {
+func (d *chunkDecoder) add(block LogPart) error {
 	d.pending = append(d.pending, block.Data...)
 	d.trust = max(d.trust, block.Trust)
 	for d.position < d.segment.Size {
-		unit := d.segment.Unit(d.position)
+		unit := d.segment.unitOf(1, d.position)
 		size := unit.StoredEnd - unit.StoredStart
 		if int64(len(d.pending)) < size {
 			break

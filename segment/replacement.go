@@ -58,10 +58,14 @@ func (u UUID) Generation() int {
 // Has reports whether the segment with this id has one of some marks.
 func (u UUID) Has(marks Marks) bool { return u.IsReplacement() && Marks(u[marksAt])&marks != 0 }
 
+// A Family is what the ids of a family's segments share.
+type Family [familySize]byte
+
+// Family tells apart the families of segments that start at the same offset of one partition.
+func (u UUID) Family() Family { return Family(u[:]) }
+
 // SameFamily is for the ids of two segments that start at the same offset of one partition.
-func (u UUID) SameFamily(other UUID) bool {
-	return [familySize]byte(u[:]) == [familySize]byte(other[:])
-}
+func (u UUID) SameFamily(other UUID) bool { return u.Family() == other.Family() }
 
 // Successor returns a new id for a replacement of the segment with this one. Its generation must be below [MaxGeneration].
 func (u UUID) Successor(more Marks) UUID {

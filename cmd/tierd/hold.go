@@ -69,13 +69,14 @@ func liftHold(ctx context.Context, e *env.Env, out *report, topic catalog.Topic,
 	if err != nil {
 		return err
 	}
-	if !holds.Has(topic.ID) {
-		out.say("%s is not on hold. Nothing was changed.", name)
-	} else if err := e.Metadata.LiftHold(ctx, topic.ID); err != nil {
-		return failure{err}
-	} else {
-		out.say("%s is no longer on hold. What is past its grace is removed now.", name)
+	outcome := "is not on hold. Nothing was changed"
+	if holds.Has(topic.ID) {
+		if err := e.Metadata.LiftHold(ctx, topic.ID); err != nil {
+			return failure{err}
+		}
+		outcome = "is no longer on hold. What is past its grace is removed now"
 	}
 	out.object(holdState{Topic: topic.Name, TopicID: topic.ID})
+	out.say("%s %s.", name, outcome)
 	return nil
 }

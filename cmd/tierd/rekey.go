@@ -67,7 +67,11 @@ func (f *rekeyFlags) run(ctx context.Context, e *env.Env, out *report, args []st
 	out.columns("TOPIC", "KEY PAIR", "SEGMENTS", "SIZE", "WORK")
 	for _, t := range tallies {
 		out.object(t)
-		out.row(t.Topic, cmp.Or(t.KeyPair, "-"), t.Segments, human.Bytes(t.Bytes), actionWords[t.Action])
+		noPair := "(plain)"
+		if t.Action == rekey.Skip {
+			noPair = "-"
+		}
+		out.row(t.Topic, cmp.Or(t.KeyPair, noPair), t.Segments, human.Bytes(t.Bytes), actionWords[t.Action])
 		counts[t.Action] += t.Segments
 	}
 	changed := counts[rekey.Rewrap] + counts[rekey.Rewrite]

@@ -87,3 +87,17 @@ func TestAStoreThatWasWrongBrieflyOrOnlyDownIsSoonAskedAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestAReaderAtTheEndOfACutLogCostsFewRequests(t *testing.T) {
+	inRig(t, 1, 12, 1<<30, func(r *rig) {
+		key := r.bucket.Name(r.segments[0].Metadata) + ".log"
+		r.store.Set(key, r.store.Objects()[key][:300_100])
+		if r.waitAt(6, 90*time.Second) == nil {
+			r.Fatal("the reader has passed the cut")
+		}
+		before := r.gets.Load()
+		if err := r.waitAt(6, time.Minute); r.gets.Load()-before > 12 {
+			r.Errorf("a minute has cost %d requests, and the reader gets %v", r.gets.Load()-before, err)
+		}
+	})
+}

@@ -30,14 +30,14 @@ func Salvage(ctx context.Context, r *rsm.Remains, sink Sink) (isDamaged bool, _ 
 	// hasSkipped says that bytes have been skipped since the last batch.
 	var hasSkipped bool
 	for s.next <= r.EndOffset && len(s.log.peek(1)) > 0 {
-		b, data := s.batch(hasSkipped)
+		b, data := s.batch()
 		if data == nil && !hasSkipped && s.isAtRestoresCut() {
 			return s.log.sawDamage, s.log.err
 		}
 		if data == nil {
 			hasSkipped = true
 			isDamaged = true
-			s.log.skipToMagic()
+			s.skip()
 			continue
 		}
 		if hasSkipped && b.FirstOffset > s.next {
@@ -49,6 +49,7 @@ func Salvage(ctx context.Context, r *rsm.Remains, sink Sink) (isDamaged bool, _ 
 			return false, err
 		}
 		hasSkipped = false
+		s.isSearching = false
 		s.next = b.LastOffset + 1
 		s.log.discard(len(data))
 	}
@@ -66,18 +67,39 @@ type salvage struct {
 	log logWindow
 	// next is the least offset that the next batch may have.
 	next int64
+	// isSearching says that the window may be inside a batch, where a record's value may look like one.
+	isSearching bool
+}
+
+// skip moves past a batch that cannot be used: by its own length if another follows there, and otherwise by a search.
+func (s *salvage) skip() {
+	b, err := segment.ParseBatch(s.log.peek(segment.BatchHeaderSize))
+	if s.isSearching || err != nil || b.Size > maxDoubtedBatch || !s.hasBoundaryAt(int(b.Size)) {
+		s.isSearching = true
+		s.log.skipToMagic()
+		return
+	}
+	s.log.discard(int(b.Size))
+}
+
+// hasBoundaryAt reports whether the log ends so many bytes ahead, or has the header of a later batch there.
+func (s *salvage) hasBoundaryAt(distance int) bool {
+	ahead := s.log.peek(distance + segment.BatchHeaderSize)
+	if len(ahead) <= distance {
+		return len(ahead) == distance
+	}
+	following, err := segment.ParseBatch(ahead[distance:])
+	return err == nil && s.next <= following.FirstOffset && following.LastOffset <= s.EndOffset
 }
 
 // batch returns the sound batch at the window's position, or no data. The CRC
 // covers neither a batch's offset nor its leader epoch, so those are checked against what lies around it.
-func (s *salvage) batch(hasSkipped bool) (segment.Batch, []byte) {
+func (s *salvage) batch() (segment.Batch, []byte) {
 	b, err := segment.ParseBatch(s.log.peek(segment.BatchHeaderSize))
 	trust := s.log.trust(segment.MagicAt)
-	if hasSkipped { // A record's value may look like a batch.
-		trust = rsm.Damaged
-	}
+	isDoubted := trust == rsm.Damaged || s.isSearching
 	isInSegment := err == nil && s.next <= b.FirstOffset && b.LastOffset <= s.EndOffset && b.Size <= s.log.end-s.log.position
-	if !isInSegment || (trust == rsm.Damaged && b.Size > maxDoubtedBatch) {
+	if !isInSegment || (isDoubted && b.Size > maxDoubtedBatch) {
 		return b, nil
 	}
 	ahead := s.log.peek(int(b.Size) + segment.BatchHeaderSize)
@@ -88,7 +110,7 @@ func (s *salvage) batch(hasSkipped bool) (segment.Batch, []byte) {
 	if _, err := segment.NewChecker(s.Metadata, 0).Write(data); err != nil || !s.isPlaced(b, ahead[b.Size:], trust) {
 		return b, nil
 	}
-	if trust == rsm.Damaged || s.IsRestored() {
+	if isDoubted || s.IsRestored() {
 		b.LeaderEpoch = segment.EpochAt(s.Epochs, b.FirstOffset)
 		segment.SetLeaderEpoch(data, b.LeaderEpoch)
 	}
@@ -97,11 +119,15 @@ func (s *salvage) batch(hasSkipped bool) (segment.Batch, []byte) {
 
 // isPlaced reports whether the offsets of b can be believed, given the bytes after it.
 func (s *salvage) isPlaced(b segment.Batch, after []byte, trust rsm.Trust) bool {
-	if trust == rsm.Checked || b.FirstOffset == s.next {
+	if b.FirstOffset == s.next || (trust == rsm.Checked && !s.isSearching) {
 		return true
 	}
 	following, err := segment.ParseBatch(after)
-	if trust == rsm.Unchecked {
+	isLast := len(after) == 0
+	switch {
+	case trust == rsm.Checked:
+		return isLast || (err == nil && following.FirstOffset > b.LastOffset)
+	case trust == rsm.Unchecked && !s.isSearching:
 		return err != nil || following.FirstOffset > b.LastOffset
 	}
 	return b.LastOffset == s.EndOffset || (err == nil && following.FirstOffset == b.LastOffset+1)

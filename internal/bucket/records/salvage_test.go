@@ -258,3 +258,43 @@ func TestSalvageLosesNothingToAFailureOfTheStore(t *testing.T) {
 		}
 	}
 }
+
+func TestDamageInACompactedLogCostsNoMoreThanItsBlock(t *testing.T) {
+	batches, headers := threeOf(rsm.BlockSize, 5)
+	w := newWreck(t, "plain", batches...)
+	log := bytes.Clone(w.sound)
+	log[headers[3]+30] ^= 1
+	got, err := w.salvage(t, log)
+	if err := errors.Join(err, w.check(got, 0, rsm.BlockSize)); err != nil {
+		t.Errorf("%d batches of %d are left: %v", len(got.batches), len(batches), err)
+	}
+}
+
+func TestSalvageTakesNoValueForABatch(t *testing.T) {
+	inner := slices.Concat(batchWith(3, 3, []byte("inner")), batchWith(4, 4, []byte("inner")))
+	batches := [][]byte{batchWith(0, 0, nil), batchWith(1, 1, inner), batchWith(2, 2, nil), batchWith(3, 3, nil), batchWith(4, 4, nil), batchWith(5, 5, nil)}
+	w := newWreck(t, "plain", batches...)
+	log, at := bytes.Clone(w.sound), len(batches[0])+30
+	log[at] ^= 1
+	got, err := w.salvage(t, log)
+	if err := errors.Join(err, w.check(got, at, at+1)); err != nil {
+		t.Errorf("offset 3 has %q: %v", got.batches[3][61:], err)
+	}
+}
+
+func TestDamageCostsNoMoreThanItsSmallChunk(t *testing.T) {
+	const chunk = 20_000
+	batches, _ := threeOf(rsm.BlockSize, 0)
+	w := newWreck(t, "encrypted", batches...)
+	w.options.ChunkSize = chunk
+	bucket, err := rsm.New(w.store, w.options)
+	if err := errors.Join(err, w.Upload(t.Context(), bucket)); err != nil {
+		t.Fatal(err)
+	}
+	log := w.store.Objects()[w.logKey]
+	log[5*chunk+chunk/2] ^= 1
+	got, err := w.salvage(t, log)
+	if err := errors.Join(err, w.check(got, 5*chunk, 6*chunk)); err != nil {
+		t.Errorf("%d batches of %d are left: %v", len(got.batches), len(batches), err)
+	}
+}

@@ -189,8 +189,8 @@ func (e *eraser) searchBackups(ctx context.Context) error {
 		place := Place{Kind: backupObjects, Where: "the backup of the life " + finder.Life().String()}
 		place.Until = fmt.Sprintf("`tierd gc --backup %s --apply` removes it", finder.Life())
 		if backup := e.Config.Storage.Backup; backup.Enabled && finder.Life() == e.Metadata.Life() {
-			place.Until = fmt.Sprintf("the backup's next sweep, by %s, for records that are tiered; for the others, until they are tiered, "+
-				"or %s after they expire", human.Time(time.Now().Add(backup.SegmentAge)), human.Seconds(int64((e.Config.Storage.DeleteGrace + 2*backup.SegmentAge).Seconds())))
+			place.Until = fmt.Sprintf("its next sweep takes those that are tiered, by %s; the others stay until they are tiered too, "+
+				"or for %s after they expire", human.Time(time.Now().Add(backup.SegmentAge)), human.Seconds(int64((e.Config.Storage.DeleteGrace + 2*backup.SegmentAge).Seconds())))
 		}
 		place.Records, err = e.countInBackup(ctx, finder)
 		if err != nil {

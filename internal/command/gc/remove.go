@@ -109,7 +109,8 @@ func (c *Collector) decide(b batch) ([]candidate, error) {
 			s.unexplainedUntil = &until
 		}
 		s.verdict = c.segmentVerdict(b.Partition, *b.from, s)
-		if isProtected && (s.verdict.garbage || s.verdict == inGrace || s.verdict == inUnexplainedGrace) {
+		mayGo := s.verdict.garbage || s.verdict == inGrace || s.verdict == inUnexplainedGrace
+		if isProtected && (mayGo || (protection == held && s.verdict != inUse)) {
 			s.verdict = protection
 		}
 		candidates[i] = s

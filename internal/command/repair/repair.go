@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/bucket/records"
+	"github.com/tierd/tierd/internal/command/control"
 	"github.com/tierd/tierd/internal/command/replace"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rlmm"
@@ -63,10 +64,10 @@ type Finding struct {
 type Totals struct {
 	Kind     string `json:"kind"`
 	Segments int    `json:"segments"`
-	Damaged  int    `json:"damaged"`
+	Damaged  int    `json:"damagedSegments"`
 	// Repairable counts those of the damaged that have no obstacle.
-	Repairable int `json:"repairable"`
-	Repaired   int `json:"repaired"`
+	Repairable int `json:"repairableSegments"`
+	Repaired   int `json:"repairedSegments"`
 }
 
 type repairer struct {
@@ -100,6 +101,10 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (Tota
 			r.Report(*finding)
 		}
 		r.Progress(totals.Segments, len(segments))
+	}
+	if totals.Repaired > 0 {
+		// A daemon that has answered sends no reader to an old segment. Any other learns of the repair within seconds.
+		_, _ = control.CallDaemons(ctx, r.Env, false)
 	}
 	return totals, nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/tierd/tierd/internal/bucket/records"
 	"github.com/tierd/tierd/internal/bucket/recovery"
 	"github.com/tierd/tierd/internal/command/replace"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
 )
@@ -258,5 +258,5 @@ func (g *gapFiller) backupOffer(ctx context.Context, gap segment.Range) (parts [
 type backups func() ([]*recovery.Finder, error)
 
 func newBackups(ctx context.Context, bucket *rsm.Bucket) backups {
-	return sync.OnceValues(func() ([]*recovery.Finder, error) { return recovery.AllFinders(ctx, bucket) })
+	return ordered.Once(func() ([]*recovery.Finder, error) { return recovery.AllFinders(ctx, bucket) })
 }

@@ -10,10 +10,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/tierd/tierd/internal/command/control"
 	"github.com/tierd/tierd/internal/env"
+	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rlmm"
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -26,7 +26,7 @@ const ParallelRewrites = 4
 type Replacer struct {
 	*env.Env
 	// checkDaemons runs before the first replacement.
-	checkDaemons func() error
+	checkDaemons func() (struct{}, error)
 }
 
 // New fails unless the metadata manager is tierd's, and the store is the cluster's. The Env must be connected.
@@ -34,7 +34,7 @@ func New(ctx context.Context, e *env.Env) (*Replacer, error) {
 	if err := e.Metadata.CheckStore(ctx); err != nil {
 		return nil, err
 	}
-	return &Replacer{Env: e, checkDaemons: sync.OnceValue(func() error { return checkDaemons(ctx, e) })}, nil
+	return &Replacer{Env: e, checkDaemons: ordered.Once(func() (struct{}, error) { return struct{}{}, checkDaemons(ctx, e) })}, nil
 }
 
 // checkDaemons fails unless every live broker's daemon knows replacements, and can open what these settings encrypt.
@@ -121,7 +121,7 @@ func successorOf(old segment.Metadata, marks segment.Marks) (segment.Metadata, e
 }
 
 func (r *Replacer) replace(ctx context.Context, replacement rlmm.Replacement) error {
-	if err := r.checkDaemons(); err != nil {
+	if _, err := r.checkDaemons(); err != nil {
 		return err
 	}
 	if err := r.Metadata.Replace(ctx, replacement); err != nil {
