@@ -144,11 +144,24 @@ func (a adminClient) BrokerSettings(ctx context.Context, id int32) (s admin.Sett
 	return s, err
 }
 
+// logOn is leaderOf, but with ofAnyReplica a follower answers too.
+func (c *cluster) logOn(id int32, p segment.Partition, ofAnyReplica bool) (*localLog, error) {
+	l, err := c.leaderOf(id, p)
+	if t := c.topics[p.Topic]; ofAnyReplica && errors.Is(err, kerr.NotLeaderForPartition) {
+		for _, b := range c.brokers {
+			if l := t.partitions[p.Index].replicaOn(b); b.id == id && l != nil {
+				return l, nil
+			}
+		}
+	}
+	return l, err
+}
+
 func (a adminClient) Offsets(ctx context.Context, q admin.Query, partitions ...segment.Partition) []admin.Offset {
 	answers := make([]admin.Offset, len(partitions))
 	err := a.ask(ctx, "ListOffsets", q.Broker, func(c *cluster) error {
 		for i, p := range partitions {
-			l, err := c.leaderOf(q.Broker, p)
+			l, err := c.logOn(q.Broker, p, q.OfAnyReplica)
 			if err == nil && q.LeaderEpoch != nil && *q.LeaderEpoch != l.p.epoch {
 				err = kerr.FencedLeaderEpoch
 			}

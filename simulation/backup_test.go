@@ -53,7 +53,8 @@ func (c *cluster) checkBackup(isWell bool) {
 		}
 		return nil
 	})
-	if err != nil && (isWell || !errors.Is(err, errNoPoint)) {
+	isDamaged := fetch.IsLoss(err) && slices.ContainsFunc(c.w.topics, func(t *topic) bool { return t.damaged })
+	if err != nil && !isDamaged && (isWell || !errors.Is(err, errNoPoint)) {
 		c.w.fail("the backup of %s cannot be read: %v", c.name, err)
 	}
 }
@@ -65,7 +66,7 @@ func (c *cluster) readBackup(use func(*recovery.Source, recovery.Cluster) error)
 	for key, data := range c.w.stores[rightBucket].Objects() {
 		store.Set(key, data)
 	}
-	bucket, err := rsm.New(store, rsm.Options{Prefix: rightPrefix, KeyPairs: map[string]*rsa.PrivateKey{"right": fake.KeyPair(0), "wrong": fake.KeyPair(1)}})
+	bucket, err := rsm.New(store, rsm.Options{Prefix: rightPrefix, KeyPairs: map[string]*rsa.PrivateKey{"right": fake.KeyPair(0), "wrong": fake.KeyPair(1), "next": fake.KeyPair(2)}})
 	must(c.w.t, err)
 	cache, err := chunkcache.Open(chunkcache.Options{Limit: 2 * chunkcache.ChunkSize})
 	must(c.w.t, err)
@@ -98,7 +99,7 @@ func (p *partition) compare(source *recovery.Source, at journal.Partition, log *
 	w := p.w()
 	restored := map[int64]uint64{}
 	err := source.Reader.Read(w.ctx, log.Spans, func(b journal.Batch) error {
-		if b.Size > segment.BatchHeaderSize {
+		if b.Size > segment.BatchHeaderSize && !b.Control {
 			restored[b.FirstOffset] = serialOf(b.Data)
 		}
 		return nil
@@ -125,7 +126,7 @@ func (p *partition) compare(source *recovery.Source, at journal.Partition, log *
 			w.fail("%s: the backup has offset %d as a record that an election had undone", p, r.offset)
 		case isRestored:
 			w.counts["records of restore points that were compared"]++
-		case r.absent || r.serial == 0:
+		case r.absent || r.serial == 0 || p.isExcused(r):
 		case isInPoint && !isNamed:
 			w.fail("%s: the backup lacks offset %d, and does not say so", p, r.offset)
 		case isOwed && (isInPoint || isDue || r.offset < at.Start):

@@ -35,7 +35,7 @@ func (f fetcher) Fetch(ctx context.Context, from map[segment.Partition]admin.Fet
 	answers := map[segment.Partition]admin.Fetched{}
 	return answers, f.ask(ctx, "Fetch", f.broker, func(c *cluster) error {
 		for id, position := range from {
-			l, err := c.leaderOf(f.broker, id)
+			l, err := c.logOn(f.broker, id, position.LeaderEpoch < 0)
 			if err == nil && l.p.id != id {
 				err = kerr.UnknownTopicID
 			}
@@ -52,7 +52,7 @@ func (f fetcher) Fetch(ctx context.Context, from map[segment.Partition]admin.Fet
 func (l *localLog) answerFetch(from admin.FetchPosition) admin.Fetched {
 	epoch, epochEnd := l.endOfEpoch(from.LastEpoch)
 	switch {
-	case from.LeaderEpoch != l.p.epoch:
+	case from.LeaderEpoch >= 0 && from.LeaderEpoch != l.p.epoch:
 		return admin.Fetched{Err: kerr.FencedLeaderEpoch}
 	case from.Offset < l.localStart() || (from.LastEpoch >= 0 && epochEnd < 0):
 		return admin.Fetched{Err: kerr.OffsetOutOfRange}

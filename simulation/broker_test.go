@@ -27,6 +27,7 @@ const (
 	otherPrefix    mistake = "another key.prefix"
 	otherBucket    mistake = "another bucket"
 	otherKeyRing   mistake = "another key ring"
+	nextKeyPair    mistake = "the next key pair" // That is no mistake.
 	withoutTiering mistake = "its settings from before tierd"
 )
 
@@ -76,7 +77,7 @@ func (b *broker) properties(m mistake) map[string]string {
 		file["rsm.config.backup.enable"], file["rsm.config.backup.segment.ms"] = "true", "60000"
 		file["rsm.config.delete.grace.ms"] = cmp.Or(file["rsm.config.delete.grace.ms"], "0")
 	}
-	pairs := []string{"right"}
+	pairs := []string{"right", "next"}
 	switch {
 	case m == otherPrefix:
 		file["rsm.config.key.prefix"] = wrongPrefix
@@ -84,7 +85,10 @@ func (b *broker) properties(m mistake) map[string]string {
 		file["rsm.config.storage.s3.bucket.name"] = wrongBucket
 	case m == otherKeyRing:
 		pairs = []string{"wrong"}
-	case b.bothKeys:
+	case m == nextKeyPair:
+		slices.Reverse(pairs)
+	}
+	if b.bothKeys && m != otherKeyRing {
 		pairs = append(pairs, "wrong")
 	}
 	if c.w.encrypts {

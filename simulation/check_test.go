@@ -107,7 +107,13 @@ func (w *world) checkTopic(t *topic) {
 				if owed.debt > nothing {
 					w.counts["records that were owed at the end"]++
 				}
-				if owed.debt > nothing && !served[owed] {
+				if owed.erased {
+					w.counts["records that had to be erased at the end"]++
+				}
+				if owed.erased && served[owed] && owed.offset < p.leader.localStart() {
+					w.fail("%s: offset %d was erased, and is served", p, owed.offset)
+				}
+				if owed.debt > nothing && !served[owed] && !p.isExcused(owed) {
 					missing = append(missing, owed)
 				}
 			}

@@ -33,6 +33,7 @@ type cluster struct {
 	metadata                                *fake.Log
 	metadataOffline, metadataFlaky          int
 	lostMetadata, usedWrongStore, lostAnEnd bool
+	mayBePaused                             bool
 }
 
 type topic struct {
@@ -45,6 +46,10 @@ type topic struct {
 	gone          bool // deleted, or lost with its cluster
 	slipped       bool // its retention has been too low by mistake
 	seemedDeleted bool
+
+	erasedKeys         map[string]bool // those whose erasure has been begun
+	held               map[string]bool // the keys of the objects that a hold must keep
+	mayBeHeld, damaged bool
 
 	source    *topic // that it is restored from
 	restoring bool   // its restore has not ended
@@ -137,7 +142,7 @@ func (c *cluster) createTiered(name string, r *rand.Rand) {
 }
 
 func (c *cluster) create(name string, assignment [][]*broker, settings map[string]string, source *topic) *topic {
-	t := &topic{cluster: c, name: name, id: c.w.newID(), settings: settings, source: source}
+	t := &topic{cluster: c, name: name, id: c.w.newID(), settings: settings, source: source, erasedKeys: map[string]bool{}, held: map[string]bool{}}
 	c.topics[name] = t
 	c.w.topics = append(c.w.topics, t)
 	for index, brokers := range assignment {

@@ -92,7 +92,9 @@ func (c *cluster) gcCommand(olderThan time.Duration, named []*topic, found func(
 			heaps, err = collector.Collect(ctx)
 			for _, h := range heaps {
 				c.w.locked(func() { c.w.trace("gc has found %+v", h) })
-				found(h)
+				if found != nil {
+					found(h)
+				}
 			}
 		}
 		return err

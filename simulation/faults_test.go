@@ -52,6 +52,10 @@ var kinds = []struct {
 	{"import is run", 2, func(f *fault) { f.execute(f.c.importCommand(false)) }},
 	{"restore is run", 5, (*fault).restore},
 	{"a restore stalls while it copies", 2, (*fault).stallRestore},
+	{"history is erased, rekeyed or repaired", 9, (*fault).changeHistory},
+	{"an object is damaged for good", 4, (*fault).damage},
+	{"a topic is held", 3, (*fault).hold},
+	{"a cluster is paused", 2, (*fault).pause},
 }
 
 // strike begins each fault at its time, and returns once all have ended. They come in bursts, so that they overlap.

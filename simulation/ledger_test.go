@@ -29,7 +29,9 @@ type record struct {
 	// entrusted says that a broker has been told that the bucket has it.
 	entrusted bool
 	undone    bool // by an unclean election, at any time
-	absent    bool // it only stands for an offset that a restore has left empty
+	// erased says that it must no longer be served, and unrepaired that its segment has been damaged.
+	erased, unrepaired bool
+	absent             bool // it only stands for an offset that a restore has left empty
 }
 
 // ancestor returns the record at offset in the log that ends with r, or nil.
@@ -154,7 +156,7 @@ func (p *partition) denied(r *record, how string) {
 	if p.hadNoWitness() {
 		r.lower(restorable)
 	}
-	if r.debt == readable {
+	if r.debt == readable && !p.isExcused(r) {
 		p.w().fail("%s: offset %d %s", p, r.offset, how)
 	}
 }

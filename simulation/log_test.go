@@ -219,7 +219,7 @@ func serialOf(batch []byte) uint64 { return binary.BigEndian.Uint64(batch[len(ba
 
 // encode gives r a batch of its own, whose value is its serial number.
 func (r *record) encode() {
-	value := kmsg.Record{Value: binary.BigEndian.AppendUint64(nil, r.serial)}
+	value := kmsg.Record{Key: []byte(keyAt(r.offset)), Value: binary.BigEndian.AppendUint64(nil, r.serial)}
 	value.Length = int32(len(value.AppendTo(nil)) - 1)
 	r.batch = batch.Encode(kmsg.RecordBatch{
 		FirstOffset: r.offset, PartitionLeaderEpoch: r.epoch, FirstTimestamp: r.timestamp, MaxTimestamp: r.timestamp,

@@ -20,6 +20,7 @@ const settle = 70 * time.Second
 // heal is called once the faults have ended. An operator does what status and the manual say, and no more.
 func (w *world) heal() {
 	w.locked(func() {
+		w.checkHolds()
 		w.say("all is healed")
 		w.producing = false
 		for _, t := range w.topics {
@@ -40,6 +41,8 @@ func (w *world) heal() {
 	})
 	time.Sleep(settle / 2)
 	w.mend()
+	w.repairAll()
+	w.liftHolds()
 	var cancelled bool
 	for _, r := range slices.Clone(w.restorations) {
 		cancelled = r.finish() || cancelled
@@ -71,6 +74,11 @@ func (w *world) mend() {
 // mend returns what `tierd status` refuses, on any broker, and acts on it.
 func (c *cluster) mend(round int) (troubles []string) {
 	var store, metadata bool
+	if c.mayBePaused {
+		if err := c.resumeCommand().execute(nil); err != nil {
+			troubles = append(troubles, err.Error())
+		}
+	}
 	var shortEpochs, missing []segment.Partition
 	err := command{cluster: c, line: "status", run: func(ctx context.Context, e *env.Env) error {
 		if err := e.Metadata.CheckStore(ctx); err != nil {

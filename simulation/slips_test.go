@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/tierd/tierd/internal/command/gc"
 )
 
 // These faults are commands that an operator runs at a bad time.
@@ -34,7 +32,7 @@ func (f *fault) gc() {
 	if t := pick(f.r, f.topics...); f.r.IntN(4) > 0 {
 		named = append(named, t)
 	}
-	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named, func(gc.Tally) {})
+	c := pick(f.r, f.clusters...).gcCommand(pick(f.r, 0, 0, 24*time.Hour), named, nil)
 	f.execute(c)
 	for _, t := range named {
 		if t.gone {
@@ -88,7 +86,7 @@ func (f *fault) stallRestore() {
 	} else if !source.gone {
 		f.begins("its source %s is deleted", source)
 		source.delete()
-		f.execute(source.cluster.gcCommand(0, []*topic{source}, func(gc.Tally) {}))
+		f.execute(source.cluster.gcCommand(0, []*topic{source}, nil))
 		source.lowerAll(nothing) // What the restore has promised is checked when that ends.
 	}
 	f.mu.Unlock()

@@ -82,7 +82,7 @@ func (w *world) run() {
 }
 
 func (w *world) setUp(plan *rand.Rand) {
-	w.encrypts = plan.IntN(10) == 0
+	w.encrypts = plan.IntN(6) == 0
 	first := w.newCluster("A", "first", 3, plan)
 	secondID := "second"
 	if plan.IntN(4) == 0 {
@@ -148,10 +148,10 @@ func between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(r.Int64N(int64(most-least)))
 }
 
-// writeKeys writes the pairs "right" and "wrong".
+// writeKeys writes the pairs "right", "wrong" and "next".
 func writeKeys(t *testing.T) string {
 	dir := t.TempDir()
-	for i, id := range []string{"right", "wrong"} {
+	for i, id := range []string{"right", "wrong", "next"} {
 		private, err := x509.MarshalPKCS8PrivateKey(fake.KeyPair(i))
 		must(t, err)
 		public, err := x509.MarshalPKIXPublicKey(fake.KeyPair(i).Public())

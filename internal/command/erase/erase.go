@@ -78,7 +78,7 @@ type eraser struct {
 func Run(ctx context.Context, replacer *replace.Replacer, request Request) (_ Result, err error) {
 	e := &eraser{Replacer: replacer, Request: request, result: Result{Kind: "totals", Elsewhere: []Place{}}, isSearched: map[segment.ID]bool{}}
 	e.topicID = e.Cluster.Topics[e.Topic].ID
-	e.partitions, err = e.Partitions(e.Topic)
+	e.partitions, err = e.Partitions(ctx, e.Topic)
 	if err != nil {
 		return e.result, err
 	}
@@ -107,7 +107,7 @@ func (e *eraser) eraseStored(ctx context.Context) error {
 	if err := e.Connect(ctx); err != nil {
 		return err
 	}
-	partitions, err := e.Partitions(e.Topic)
+	partitions, err := e.Partitions(ctx, e.Topic)
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (tall
 	if replacer.Bucket.CurrentKeyPair() == "" {
 		return nil, errors.New("these settings encrypt nothing; set encryption.enabled=true, and encryption.key.pair.id to the pair that is wanted")
 	}
-	partitions, err := replacer.Partitions(request.Topic)
+	partitions, err := replacer.Partitions(ctx, request.Topic)
 	if err != nil {
 		return nil, err
 	}

@@ -79,7 +79,7 @@ type repairer struct {
 // Run returns the totals so far after an error too.
 func Run(ctx context.Context, replacer *replace.Replacer, request Request) (Totals, error) {
 	totals := Totals{Kind: "totals"}
-	partitions, err := replacer.Partitions(request.Topic)
+	partitions, err := replacer.Partitions(ctx, request.Topic)
 	if err != nil {
 		return totals, err
 	}

@@ -57,12 +57,15 @@ func checkDaemons(ctx context.Context, e *env.Env) error {
 }
 
 // Partitions returns those that the metadata knows of a topic, or of all topics if the name is empty. It fails if one of them is not served.
-func (r *Replacer) Partitions(topic string) (partitions []segment.Partition, _ error) {
+func (r *Replacer) Partitions(ctx context.Context, topic string) (partitions []segment.Partition, _ error) {
 	if _, exists := r.Cluster.Topics[topic]; topic != "" && !exists {
 		return nil, fmt.Errorf("the cluster has no topic %.80q, and only a topic that it serves can be changed; "+
 			"restore a deleted one first, or remove all of it with `tierd gc`", topic)
 	}
 	summaries, err := r.Metadata.Summaries()
+	if err == nil {
+		err = r.checkAllKnown(ctx, topic, summaries)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +82,21 @@ func (r *Replacer) Partitions(topic string) (partitions []segment.Partition, _ e
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
 	})
 	return partitions, nil
+}
+
+// checkAllKnown keeps lost metadata from passing for a history with nothing to do.
+func (r *Replacer) checkAllKnown(ctx context.Context, topic string, summaries map[segment.Partition]rlmm.Summary) error {
+	stored, err := r.Bucket.Partitions(ctx, topic)
+	for _, p := range stored {
+		if _, isKnown := summaries[p]; isKnown || !r.Cluster.Has(p) {
+			continue
+		}
+		for _, err := range r.Bucket.Segments(ctx, p) {
+			return cmp.Or(err, fmt.Errorf("the bucket holds segments of %s that the metadata does not know; if that was lost, "+
+				"run `tierd import --from-bucket` first", p))
+		}
+	}
+	return err
 }
 
 // Segments returns the finished segments of some partitions, in order, as the metadata last showed them.

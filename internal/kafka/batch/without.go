@@ -38,14 +38,26 @@ func (d *Decoder) Without(data []byte, matches func(Record) bool) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
+	isOld := data[segment.MagicAt] < currentMagic
+	// With LogAppendTime, the batch's greatest timestamp counts for all of its records, whose own times stay as they are.
+	var original kmsg.RecordBatch
+	hasBrokersTime := !isOld && b.Attributes&segment.LogAppendTimeBit != 0
+	if hasBrokersTime {
+		_ = original.ReadFrom(data) // It has just been read.
+		original.Attributes &^= segment.LogAppendTimeBit
+		data = Encode(original)
+	}
 	err = d.Records(Bytes(data), everyRecord, func(r Record) bool {
 		if !matches(r) {
-			addRecord(&b, r, data[segment.MagicAt] < currentMagic)
+			addRecord(&b, r, isOld)
 		}
 		return true
 	})
 	if err != nil || b.NumRecords == 0 {
 		return nil, err
+	}
+	if hasBrokersTime {
+		b.MaxTimestamp = original.MaxTimestamp
 	}
 	if packer, isPacked := packers[int(b.Attributes&segment.CodecBits)]; isPacked {
 		compressor, err := kgo.DefaultCompressor(packer)
