@@ -169,6 +169,14 @@ groups:
           command: tierd status
           runbook: docs/operating.md#tierdbackupincomplete
 
+      - alert: TierdPausedLong
+        expr: max by (job) (tierd_paused_seconds) > 6 * 3600
+        labels: { severity: ticket }
+        annotations:
+          summary: The cluster has been paused for over 6 hours, so nothing is tiered, expired or backed up.
+          command: tierd status
+          runbook: docs/operating.md#tierdpausedlong
+
       # A refusal has an alert of its own, which names the cause.
       - alert: TierdNotReady
         expr: tierd_ready == 0 unless ignoring (cause) tierd_refused == 1

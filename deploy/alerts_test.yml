@@ -325,6 +325,22 @@ tests:
               command: tierd status
               runbook: docs/operating.md#tierdbackupbehind
 
+  - name: a pause that is forgotten is a ticket
+    interval: 1m
+    input_series:
+      - { series: 'tierd_paused_seconds{job="forgotten",instance="a"}', values: 21500+60x5 }
+      - { series: 'tierd_paused_seconds{job="running",instance="b"}', values: 0+0x5 }
+    alert_rule_test:
+      - { alertname: TierdPausedLong, eval_time: 1m }
+      - alertname: TierdPausedLong
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: forgotten }
+            exp_annotations:
+              summary: The cluster has been paused for over 6 hours, so nothing is tiered, expired or backed up.
+              command: tierd status
+              runbook: docs/operating.md#tierdpausedlong
+
   - name: what a restore point leaves out for long is a ticket
     interval: 1m
     input_series:

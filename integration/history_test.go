@@ -36,7 +36,9 @@ func TestChangingHistory(t *testing.T) {
 				"Hold":            func(t *testing.T) { held = r.hold(t) },
 			})
 
-			r.switchTo(t, r.broker, ring.encryptingWith(nextPair).With(backedUp, lab.Settings{"rsm.config.backup.segment.ms": ""}))
+			r.switchTo(t, r.broker, ring.encryptingWith(nextPair).With(backedUp, lab.Settings{
+				"rsm.config.backup.segment.ms": "", "rsm.config.storage.s3.storage.class": "REDUCED_REDUNDANCY",
+			}))
 			r.awaitMetadata(t)
 			t.Run("Rekey", func(t *testing.T) { plain["payments"].rekey(t, ring) })
 			t.Run("TheBackupAsACopy", r.repairAndEraseWithBackup)

@@ -32,11 +32,12 @@ func (o *orders) rekey(t *testing.T, ring keyRing) {
 	stop()
 	o.awaitGone(t, o.all[:1])
 
-	// The held topic keeps its pair, as nothing of it may be removed.
 	for _, topic := range []string{"payments", "returns", "returns-copy", "shipments"} {
 		awaitOutput(t, retired, 0, "0 problems", "verify", topic, "--deep")
 	}
 	o.wantServed(t)
+	// The replacements have the class of the settings.
+	wantText(t, o.shown(t, 0, "ls", "--class-price", "REDUCED_REDUNDANCY=1000"), `payments .* REDUCED_REDUNDANCY +\$[1-4]\.\d\d`, `invoices .* STANDARD +<\$0\.01`)
 
 	// A pair that a daemon lacks would leave its readers with nothing.
 	stranger, err := lab.Encryption(t.TempDir(), "stranger")
