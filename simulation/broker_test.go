@@ -78,14 +78,14 @@ func (b *broker) properties(m mistake) map[string]string {
 		file["rsm.config.delete.grace.ms"] = cmp.Or(file["rsm.config.delete.grace.ms"], "0")
 	}
 	pairs := []string{"right", "next"}
-	switch {
-	case m == otherPrefix:
+	switch m {
+	case otherPrefix:
 		file["rsm.config.key.prefix"] = wrongPrefix
-	case m == otherBucket:
+	case otherBucket:
 		file["rsm.config.storage.s3.bucket.name"] = wrongBucket
-	case m == otherKeyRing:
+	case otherKeyRing:
 		pairs = []string{"wrong"}
-	case m == nextKeyPair:
+	case nextKeyPair:
 		slices.Reverse(pairs)
 	}
 	if b.bothKeys && m != otherKeyRing {

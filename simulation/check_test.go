@@ -130,6 +130,9 @@ func (w *world) checkTopic(t *topic) {
 		t.cluster.mendStore(false)
 	}
 	err := r.command().execute(nil)
+	for t.damaged && w.givesUpSegment(err) {
+		err = r.command().execute(nil)
+	}
 	time.Sleep(taskInterval)
 	w.locked(func() {
 		if err != nil {

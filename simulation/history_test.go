@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -228,6 +229,25 @@ func (w *world) repairAll() {
 			}
 		}).execute(nil)
 	}
+}
+
+var adviceAtDamage = regexp.MustCompile(`read (\S+)\.indexes: corrupt.*delete its manifest`)
+
+// givesUpSegment follows a restore's advice, if it has any, for a segment that had expired before it could be repaired.
+func (w *world) givesUpSegment(err error) bool {
+	advice := adviceAtDamage.FindStringSubmatch(fmt.Sprint(err))
+	if advice == nil {
+		return false
+	}
+	manifest := advice[1] + ".rsm-manifest"
+	_, isThere := w.stores[rightBucket].Objects()[manifest]
+	w.stores[rightBucket].Set(manifest, nil)
+	w.locked(func() {
+		for _, t := range w.topics {
+			delete(t.held, manifest)
+		}
+	})
+	return isThere
 }
 
 func (t *topic) isRestoreSource() bool {

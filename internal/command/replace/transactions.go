@@ -205,7 +205,8 @@ func (r *Replacer) searchSpan(ctx context.Context, m segment.Metadata, span segm
 		_, err = records.Salvage(ctx, later, search)
 	}
 	if fetch.IsLoss(err) {
-		return fmt.Errorf("%s has changed meanwhile: %v", later.ID, err)
+		// The cause is not wrapped, as it would pass for damage of the segment that is being replaced.
+		return fmt.Errorf("%s has changed meanwhile: %s", later.ID, err.Error())
 	}
 	return err
 }
