@@ -27,8 +27,7 @@ func (o *orders) storedOnly() []order {
 }
 
 func (o *orders) erasePlain(t *testing.T) {
-	// A replacement is written as the command's settings say. With these, the bytes of its records can be looked for.
-	plain := saved(t, o.broker.Settings.With(lab.Settings{"rsm.config.encryption.enabled": "false", "rsm.config.compression.enabled": "false"}))
+	plain := o.plainSettings(t)
 	o.wantServed(t)
 	replica := &orders{rig: o.startReplicas(t), topic: o.topic, all: o.storedOnly()}
 	check(t, replica.read(bounded(t), 0, uncommitted))
@@ -60,7 +59,9 @@ func (o *orders) erasePlain(t *testing.T) {
 	})
 	killed.Kill()
 	o.proxy.SetFault(nil)
-	shown(t, plain, 0, "erase", o.topic, "--key", "customer-42", "--apply")
+	if out := shown(t, plain, 0, "erase", o.topic, "--key", "customer-42", "--apply"); strings.Contains(out, "Still in the topic") {
+		t.Error("another topic passes for a copy")
+	}
 
 	o.awaitGone(t, erased)
 	o.wantServed(t)
@@ -85,6 +86,7 @@ func (r *rig) eraseEncrypted(t *testing.T) {
 		t.Errorf("of the logs %q, some are still among %q", before, after)
 	}
 
+	wantText(t, r.tierd(t, 0, "erase", "returns-copy", "--key", "customer-8"), "Still in the topic returns with")
 	wantText(t, r.tierd(t, 0, "erase", o.topic, "--keys-file", file, "--apply"), "found nothing to erase")
 	if again := r.keysOf(t, o.prefix, ".log"); !slices.Equal(again, after) {
 		t.Errorf("segments with no such record were rewritten: %q are now %q", after, again)

@@ -245,6 +245,11 @@ func (o *orders) awaitGone(t *testing.T, some []order) {
 	})
 }
 
+// plainSettings make a command store its replacements as they are, so that their records can be looked for.
+func (r *rig) plainSettings(t *testing.T) string {
+	return saved(t, r.broker.Settings.With(lab.Settings{"rsm.config.encryption.enabled": "false", "rsm.config.compression.enabled": "false"}))
+}
+
 // shown is tierd, and logs what the command has printed, as the manual shows it.
 func shown(t *testing.T, file string, want int, args ...string) string {
 	t.Helper()

@@ -21,7 +21,7 @@ func TestMoveToAnotherStore(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			rclone := validator(t, "rclone")
 			next := newBucket(t, lab.SeaweedFS)
-			sealed := newKeyRing(t).encryptingWith(formerPair).With(withNoGrace, lab.Settings{"rsm.config.compression.enabled": "true"})
+			sealed := newKeyRing(t).encryptingWith(formerPair).With(backedUp, withNoGrace, lab.Settings{"rsm.config.compression.enabled": "true"})
 			r := newRig(t, lab.MinIO, lab.ClusterOptions{Brokers: 2, Offload: offload, Settings: sealed})
 			r.move(t, rclone, next)
 		})
@@ -40,11 +40,12 @@ func (r *rig) move(t *testing.T, rclone string, next *lab.Bucket) {
 	r.deleteTopic(t, "deleted")
 	r.awaitEmpty(t, deleted)
 	late := r.tier(t, "late", 2500)
+	awaitPoint(t, r.broker)
 	r.shown(t, 0, "pause")
 	r.produce(t, "busy", 0, 3000)
 	segmentObjects := func() map[string]int64 {
 		objects := r.objects(t, "")
-		maps.DeleteFunc(objects, func(key string, _ int64) bool { return strings.HasPrefix(key, "tierd-lives/") })
+		maps.DeleteFunc(objects, func(key string, _ int64) bool { return strings.HasPrefix(key, "tierd-") })
 		return objects
 	}
 	paused := segmentObjects()
@@ -58,6 +59,12 @@ func (r *rig) move(t *testing.T, rclone string, next *lab.Bucket) {
 	wantText(t, tierd(t, saved(t, r.broker.Settings.With(empty.SettingsAt(empty.Endpoint))), 1, "pause", "--off"), "not the one")
 
 	r.alter(t, "late", lab.Settings{"retention.bytes": "1"})
+	syncBuckets(t, rclone, r.bucket, next)
+	for key := range r.objects(t, "tierd-backup/") {
+		check(t, next.Delete(t.Context(), key))
+	}
+	check(t, next.Put(t.Context(), r.keysOf(t, read.prefix, ".log")[0], []byte("cut")))
+	wantText(t, shown(t, newFile, 1, "pause", "--off"), "CORRUPT +orders-0", "BACKUP .* no restore point", "the copy has problems")
 	syncBuckets(t, rclone, r.bucket, next)
 	shown(t, newFile, 0, "verify", "--deep")
 	r.switchTo(t, r.Brokers[0], moved)
@@ -86,7 +93,8 @@ func (r *rig) move(t *testing.T, rclone string, next *lab.Bucket) {
 	if out := r.tierd(t, 0, "ls"); strings.Contains(out, "deleted") {
 		t.Errorf("a topic that was deleted between the two copies is in the new bucket:\n%s", out)
 	}
-	r.endsSound(t)
+	awaitPoint(t, r.broker)
+	r.tierd(t, 0, "verify", "--deep")
 	wantText(t, tierd(t, saved(t, r.broker.Settings.With(former.SettingsAt(former.Endpoint))), 1, "doctor"), "FAIL +binding")
 }
 

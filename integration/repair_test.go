@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +47,14 @@ func (o *orders) repairPlain(t *testing.T) {
 	if len(loss.Lost) != 1 {
 		t.Fatalf("one changed byte has cost %+v", loss)
 	}
-	o.shown(t, 0, "repair", o.topic, "--accept-loss", "--apply")
+	shown(t, o.plainSettings(t), 0, "repair", o.topic, "--accept-loss", "--apply")
+	// The loss is not forgotten with the manifest that names it.
+	for _, key := range o.keysOf(t, o.prefix, ".rsm-manifest") {
+		if startOf(key) == segments[2].first && !strings.HasPrefix(key, segments[2].key) {
+			o.lose(t, key)
+		}
+	}
+	wantText(t, o.tierd(t, 0, "repair", o.topic, "--apply"), "1 damaged, 1 repaired")
 	lost := o.drop(func(one order) bool { return loss.Lost[0].First <= one.Offset && one.Offset <= loss.Lost[0].Last })
 	if len(lost) > 50 {
 		t.Errorf("one changed byte has cost more than one batch: %+v", loss)
@@ -81,7 +89,7 @@ func (r *rig) repairEncrypted(t *testing.T) {
 	r.alter(t, o.topic, lab.Settings{"local.retention.bytes": "1"})
 	r.awaitTiered(t, o.topic)
 	r.lose(t, segments[3].key+".rsm-manifest")
-	wantText(t, r.shown(t, 1, "repair", o.topic, "--apply"), fmt.Sprintf("No copy has offsets %d-", segments[3].first))
+	wantText(t, r.shown(t, 1, "repair", o.topic, "--apply"), fmt.Sprintf("No copy was found of offsets %d-", segments[3].first))
 	r.tierd(t, 0, "repair", o.topic, "--accept-loss", "--apply")
 	start := o.localStart()
 	o.drop(func(one order) bool { return segments[3].has(one) && one.Offset < start })

@@ -37,6 +37,16 @@ func (c *Client) Pause(ctx context.Context) error {
 	return c.giveNotice(ctx, pauseNotice, time.Now())
 }
 
+// IsCopyOfStore reports whether these settings name another store than the metadata is bound to.
+func (c *Client) IsCopyOfStore(ctx context.Context) (bool, error) {
+	first, err := c.syncedFirstShard(ctx)
+	if err != nil {
+		return false, err
+	}
+	bound := first.currentBinding()
+	return bound != nil && bound.location != c.locationDigest(), nil
+}
+
 // Resume ends a pause. If this store is a copy of the one that the metadata is bound to, it must have every segment, and
 // is bound in its place. The caller must have made sure that the daemons use it.
 func (c *Client) Resume(ctx context.Context) (hasMoved bool, _ error) {

@@ -18,6 +18,8 @@ type CloneOptions struct {
 	// Open holds the transactions that are open at the segment's end. It is nil if they are not known.
 	Open      *[]segment.OpenTransaction
 	ClusterID string
+	// Sources are as in [Manifest].
+	Sources []segment.UUID
 }
 
 // Clone stores s's log as the segment to, whose start offset and size must be
@@ -30,6 +32,7 @@ func (b *Bucket) Clone(ctx context.Context, s *Segment, to segment.Metadata, r C
 	baseKey := b.baseKey(to)
 	manifest := *s.json
 	extras := extrasJSON{ClusterID: r.ClusterID, MinTimestamp: s.MinTimestamp, RestoredEnd: &r.End, Open: r.Open, Lost: s.Lost}
+	extras.Sources = r.Sources
 	if s.Checksummed {
 		extras.BlockSize = BlockSize
 		extras.BlockCRCs = manifest.Segment.Extras.BlockCRCs

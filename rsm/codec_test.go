@@ -239,3 +239,19 @@ func TestTheGoldenPreviousEpoch(t *testing.T) {
 		t.Errorf("read %v", got)
 	}
 }
+
+func TestTheGoldenSourcesOfARestoredSegment(t *testing.T) {
+	store, to := load(t, "aiven"), sample(t)
+	bucket := newBucket(t, store, rsm.Options{})
+	source, err := bucket.Open(t.Context(), sample(t))
+	must(t, err)
+	to.ID.Partition.Topic = "restored"
+	sources := []segment.UUID{{1}, to.ID.Partition.TopicID}
+	must(t, bucket.Clone(t.Context(), source, to, rsm.CloneOptions{End: 7_000, Sources: sources}))
+	manifest, err := bucket.ReadManifest(t.Context(), to.ID, to.StartOffset)
+	must(t, err)
+	written := string(store.Objects()[bucket.Name(to)+".rsm-manifest"])
+	if !strings.Contains(written, `"restoredFrom":["AQAAAAAAAAAAAAAAAAAAAA","KXzouFfuSVe81Oxi-UVyfA"]`) || !reflect.DeepEqual(manifest.Sources, sources) {
+		t.Errorf("read %v from %s", manifest.Sources, written)
+	}
+}

@@ -61,6 +61,8 @@ type Manifest struct {
 	EpochStarts []segment.EpochStart
 	// Lost are the offsets whose records an operator has accepted as lost.
 	Lost []segment.Range
+	// Sources are the ids of the topics from which a restored segment has come, one after another. It is nil if they are not known.
+	Sources []segment.UUID
 
 	json   *manifestJSON
 	layout layout
@@ -137,6 +139,7 @@ type extrasJSON struct {
 	Open          *[]segment.OpenTransaction `json:"openTransactions,omitempty"`
 	PreviousEpoch *int32                     `json:"previousEpoch,omitempty"`
 	Lost          []segment.Range            `json:"lost,omitempty"`
+	Sources       []segment.UUID             `json:"restoredFrom,omitempty"`
 	// Checksum must stay the last field, here and in the structs around this one, so that it ends the document.
 	Checksum string `json:"manifestCrc32c"`
 }
@@ -267,6 +270,7 @@ func (m *Manifest) applyExtras(extras *extrasJSON) {
 	m.KnowsAborted = true
 	m.Open = extras.Open
 	m.Lost = extras.Lost
+	m.Sources = extras.Sources
 	if extras.RestoredEnd != nil {
 		m.Restored = true
 		m.End = *extras.RestoredEnd

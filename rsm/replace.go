@@ -69,6 +69,7 @@ func (x *extrasJSON) inherit(old *extrasJSON) {
 	}
 	x.ClusterID = old.ClusterID
 	x.Open = old.Open
+	x.Sources = old.Sources
 	x.PreviousEpoch = old.PreviousEpoch
 	x.Lost = segment.Union(slices.Concat(old.Lost, x.Lost))
 }

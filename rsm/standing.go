@@ -32,6 +32,7 @@ func rank(segments []Listed) {
 }
 
 // outranks prefers the newest of the confirmed segments. With none of those left, it prefers the oldest of the others.
+// Of two attempts at one generation, it prefers one that is whole.
 func outranks(a, b Listed) bool {
 	if a.isConfirmed() != b.isConfirmed() {
 		return a.isConfirmed()
@@ -39,6 +40,9 @@ func outranks(a, b Listed) bool {
 	order := cmp.Compare(a.ID.UUID.Generation(), b.ID.UUID.Generation())
 	if a.isConfirmed() {
 		return order > 0
+	}
+	if order == 0 && a.isWhole() != b.isWhole() {
+		return a.isWhole()
 	}
 	return cmp.Or(order, bytes.Compare(a.ID.UUID[:], b.ID.UUID[:])) < 0
 }
@@ -76,6 +80,13 @@ func (b *Bucket) ConfirmReplacement(ctx context.Context, m segment.Metadata) err
 	}
 	if err := b.put(ctx, b.baseKey(m)+standsSuffix, nil); err != nil {
 		return err
+	}
+	listed, err = b.listSegment(ctx, m)
+	if err != nil {
+		return err
+	}
+	if !listed.confirmed {
+		return fmt.Errorf("the store took %s, and does not list it; run `tierd doctor`", b.Name(m)+standsSuffix)
 	}
 	b.notify(m.ID.Partition, SegmentsAdded, m.StartOffset)
 	return nil

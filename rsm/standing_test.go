@@ -44,6 +44,7 @@ func TestWhichOfAFamilyStands(t *testing.T) {
 		"0a:m 1a:lim":            "0a",
 		"0a:li 1a:lim":           "1a",
 		"1a:lim 1b:lim":          "1a",
+		"1a:m 1b:lim":            "1b",
 		"1a:li 1b:lim 2a:lim":    "1b",
 		"0a:lim 1a:lis":          "", // The old one may have records that were erased.
 		"0a:lim 1a:s":            "",
@@ -154,6 +155,23 @@ func replaceTwice(ctx context.Context, bucket *rsm.Bucket, s fake.Segment) error
 		}
 	}
 	return nil
+}
+
+func TestAConfirmationThatTheStoreDropsFails(t *testing.T) {
+	old := fake.SegmentOfBatches(t, 5, 6, 100)
+	next := old
+	next.Metadata = successorOf(old.Metadata)
+	store, bucket := stored(t, old)
+	must(t, next.Upload(t.Context(), bucket))
+	store.SetHook(func(_ context.Context, call string, do func() error) error {
+		if strings.HasPrefix(call, "Put") {
+			return nil
+		}
+		return do()
+	})
+	if err := bucket.ConfirmReplacement(t.Context(), next.Metadata); err == nil {
+		t.Error("the replacement counts as confirmed")
+	}
 }
 
 func TestAReplacementThatLacksAnObjectIsNotConfirmed(t *testing.T) {

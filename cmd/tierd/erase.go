@@ -138,7 +138,8 @@ func (f *eraseFlags) printResult(out *report, r erase.Result) {
 			out.say("Still in %s: %s, until %s.", p.Where, human.Count(p.Records, "record"), p.Until)
 		}
 	}
-	if len(r.Elsewhere) == 0 {
+	isDone := r.IsComplete() && len(r.Elsewhere) == 0 && (f.apply || r.Records == 0)
+	if isDone {
 		out.say("The brokers' disks and the rest of the bucket have no such record.")
 	}
 	if len(r.Unfound) > 0 {

@@ -125,6 +125,9 @@ func (f *lsFlags) run(ctx context.Context, e *env.Env, out *report, args []strin
 		out.say("The bucket holds no topic%s. `tierd doctor` checks the set-up.", e.Bucket.Where())
 	}
 	l.listBackups(backups, len(topics) > 0)
+	if f.topicID == "" {
+		l.listOtherHolds(topics)
+	}
 	return err
 }
 
@@ -181,6 +184,16 @@ func (l lister) listTopics(ctx context.Context, topics []catalog.Topic) error {
 		l.print(usage, usage.Partitions)
 	}
 	return nil
+}
+
+// listOtherHolds names those that the table lacks, such as that of an untiered topic.
+func (l lister) listOtherHolds(listed []catalog.Topic) {
+	byID := func(a, b segment.UUID) int { return slices.Compare(a[:], b[:]) }
+	for _, id := range slices.SortedFunc(maps.Keys(l.holds), byID) {
+		if !slices.ContainsFunc(listed, func(t catalog.Topic) bool { return t.ID == id }) {
+			l.out.say("The topic with the id %s is on hold, and has no tiered segment. Only a backup can have its records.", id)
+		}
+	}
 }
 
 func (l lister) listPartitions(ctx context.Context, topics []catalog.Topic) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,7 +12,7 @@ import (
 )
 
 type pauseFlags struct {
-	off bool
+	off, skipVerify bool
 }
 
 // pauseState is the output of `tierd pause --json`.
@@ -30,11 +31,12 @@ func pauseCommand() *cobra.Command {
 as before, and new segments wait on the brokers' disks. It acts at once.
 
 --off ends the pause, if all brokers use the store of these settings. If that is a
-complete copy of the cluster's store, it takes its place.`,
+complete copy of the cluster's store, which it verifies, it takes its place.`,
 		Example: "  tierd pause --config server.properties\n  tierd pause --off --config server.properties",
 		Args:    cobra.NoArgs,
 	}, f.run)
 	cmd.Flags().BoolVar(&f.off, "off", false, "end the pause")
+	cmd.Flags().BoolVar(&f.skipVerify, "skip-verify", false, "with --off, move to a copy though it has problems that tierd verify finds")
 	return cmd
 }
 
@@ -43,7 +45,7 @@ func (f *pauseFlags) run(ctx context.Context, e *env.Env, out *report, _ []strin
 		return err
 	}
 	if f.off {
-		return resume(ctx, e, out)
+		return f.resume(ctx, e, out)
 	}
 	if err := control.Pause(ctx, e); err != nil {
 		return failure{err}
@@ -54,11 +56,14 @@ func (f *pauseFlags) run(ctx context.Context, e *env.Env, out *report, _ []strin
 	return nil
 }
 
-func resume(ctx context.Context, e *env.Env, out *report) error {
+func (f *pauseFlags) resume(ctx context.Context, e *env.Env, out *report) error {
 	if !e.Metadata.IsPaused() {
 		out.object(pauseState{})
 		out.say("The cluster is not paused. Nothing was changed.")
 		return nil
+	}
+	if err := f.verifyIfCopy(ctx, e, out); err != nil {
+		return err
 	}
 	r, err := control.Resume(ctx, e)
 	if err != nil {
@@ -73,4 +78,21 @@ func resume(ctx context.Context, e *env.Env, out *report) error {
 	}
 	out.say("The pause has ended.")
 	return nil
+}
+
+// verifyIfCopy checks what the metadata alone cannot: the objects' sizes, and the backup.
+func (f *pauseFlags) verifyIfCopy(ctx context.Context, e *env.Env, out *report) error {
+	if err := e.Metadata.CheckStore(ctx); err != nil {
+		return failure{err}
+	}
+	isCopy, err := e.Metadata.IsCopyOfStore(ctx)
+	if err != nil || !isCopy || f.skipVerify {
+		return err
+	}
+	err = new(verifyFlags).run(ctx, e, out, nil)
+	if errors.Is(err, errFound) {
+		return failure{errors.New("the copy has problems, so the cluster stays paused; finish the copy, " +
+			"or if the former store has the same problems, add --skip-verify")}
+	}
+	return err
 }

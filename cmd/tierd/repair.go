@@ -93,7 +93,7 @@ func printRepair(out *report, f repair.Finding) {
 		detail("Records are taken from %s.", strings.Join(f.Sources, ", and "))
 	}
 	for _, lost := range f.Lost {
-		detail("No copy has offsets %d-%d.", lost.First, lost.Last)
+		detail("No copy was found of offsets %d-%d.", lost.First, lost.Last)
 	}
 	if f.Undecided > 0 {
 		detail("The outcome of %s is lost, which counts as an abort.", human.Count(f.Undecided, "transaction"))

@@ -84,7 +84,7 @@ func (c *Census) addAll(all iter.Seq2[*Use, error]) error {
 	return nil
 }
 
-// AddTopics counts the standing segments of topics, the expired ones too. With onlyOldest, it counts the first of each
+// AddTopics counts the segments of topics, the expired and the replaced ones too. With onlyOldest, it counts the first of each
 // partition, which is the likeliest to need a pair that was dropped. It skips damaged manifests, which are for `tierd verify`.
 func (c *Census) AddTopics(ctx context.Context, bucket *rsm.Bucket, topics []catalog.Topic, onlyOldest bool) error {
 	var partitions []segment.Partition
@@ -95,10 +95,10 @@ func (c *Census) AddTopics(ctx context.Context, bucket *rsm.Bucket, topics []cat
 	}
 	read := func(ctx context.Context, listed rsm.Listed) (*Use, error) { return readSegment(ctx, bucket, listed) }
 	if !onlyOldest {
-		return c.addAll(ordered.Map(ctx, standing(ctx, bucket, partitions...), catalog.ParallelReads, read))
+		return c.addAll(ordered.Map(ctx, withManifests(ctx, bucket, partitions...), catalog.ParallelReads, read))
 	}
 	readOldest := func(ctx context.Context, p segment.Partition) (*Use, error) {
-		for listed, err := range standing(ctx, bucket, p) {
+		for listed, err := range withManifests(ctx, bucket, p) {
 			if err != nil {
 				return nil, err
 			}
@@ -109,11 +109,11 @@ func (c *Census) AddTopics(ctx context.Context, bucket *rsm.Bucket, topics []cat
 	return c.addAll(ordered.Map(ctx, ordered.Of(slices.Values(partitions)), rsm.ParallelListings, readOldest))
 }
 
-func standing(ctx context.Context, bucket *rsm.Bucket, partitions ...segment.Partition) iter.Seq2[rsm.Listed, error] {
+func withManifests(ctx context.Context, bucket *rsm.Bucket, partitions ...segment.Partition) iter.Seq2[rsm.Listed, error] {
 	return func(yield func(rsm.Listed, error) bool) {
 		for _, p := range partitions {
 			for listed, err := range bucket.Walk(ctx, p, 0) {
-				isWanted := err != nil || (listed.Stands() && !listed.Archived)
+				isWanted := err != nil || (listed.Manifest >= 0 && !listed.Archived)
 				if isWanted && !yield(listed, err) {
 					return
 				}

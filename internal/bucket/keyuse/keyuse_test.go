@@ -76,7 +76,7 @@ func count(t *testing.T, bucket *rsm.Bucket, onlyOldest bool) ([]keyuse.Use, err
 	return census.Uses(), err
 }
 
-func TestACensusCountsWhatStandsAndSaysWhatTheRingLacks(t *testing.T) {
+func TestACensusCountsWhatIsStoredAndSaysWhatTheRingLacks(t *testing.T) {
 	const lacking, wrong = "add that pair", "put that one back"
 	for name, c := range map[string]struct {
 		pairs      ring
@@ -84,8 +84,8 @@ func TestACensusCountsWhatStandsAndSaysWhatTheRingLacks(t *testing.T) {
 		want       []string
 		refusal    string
 	}{
-		"the whole ring":     {pairs: wholeRing(), want: []string{" orders 1", "new orders 1", "new  1", "old orders 2", "old  1"}},
-		"a dropped pair":     {pairs: ring{"new": fake.KeyPair(1)}, want: []string{" orders 1", "new orders 1", "new  1", "old orders 2", "old  1"}, refusal: lacking},
+		"the whole ring":     {pairs: wholeRing(), want: []string{" orders 1", "new orders 2", "new  1", "old orders 3", "old  1"}},
+		"a dropped pair":     {pairs: ring{"new": fake.KeyPair(1)}, want: []string{" orders 1", "new orders 2", "new  1", "old orders 3", "old  1"}, refusal: lacking},
 		"only the oldest":    {pairs: ring{"new": fake.KeyPair(1)}, onlyOldest: true, want: []string{"new  1", "old orders 1", "old  1"}, refusal: lacking},
 		"an id used for two": {pairs: ring{"old": fake.KeyPair(1), "new": fake.KeyPair(1)}, onlyOldest: true, want: []string{"new  1", "old orders 1", "old  1"}, refusal: wrong},
 	} {

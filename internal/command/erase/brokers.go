@@ -2,6 +2,7 @@ package erase
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -14,17 +15,24 @@ import (
 	"github.com/tierd/tierd/segment"
 )
 
-// localRecords are those of the keys in one partition, on its leader's disk.
+// localRecords are those of the keys in one partition, on its brokers' disks.
 type localRecords struct {
 	// stored lie in segments that have been tiered too, and unstored do not.
 	stored, unstored int64
 	// newest is the greatest timestamp of their batches.
 	newest int64
-	// err is why the disk could not be searched.
+	// start is the first offset that was searched.
+	start int64
+	// err is why a disk could not be searched.
 	err error
 }
 
-// searchBrokers reads each partition's leader's disk. Its followers have the same records, and drop them by the same settings.
+func (l *localRecords) add(other localRecords) {
+	l.stored += other.stored
+	l.unstored += other.unstored
+	l.newest = max(l.newest, other.newest)
+}
+
 func (e *eraser) searchBrokers(ctx context.Context) error {
 	topic := e.Cluster.Topics[e.Topic]
 	var partitions []segment.Partition
@@ -33,7 +41,7 @@ func (e *eraser) searchBrokers(ctx context.Context) error {
 	}
 	var all localRecords
 	done := 0
-	for found, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), replace.ParallelRewrites, e.searchLeader) {
+	for found, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), replace.ParallelRewrites, e.searchReplicas) {
 		if err != nil {
 			return err
 		}
@@ -41,9 +49,7 @@ func (e *eraser) searchBrokers(ctx context.Context) error {
 			e.note(Place{Kind: brokersDisks, Where: "the brokers' disks, in " + partitions[done].String(), Records: unknown,
 				Until: "their local retention ends; they could not be searched: " + found.err.Error()})
 		}
-		all.stored += found.stored
-		all.unstored += found.unstored
-		all.newest = max(all.newest, found.newest)
+		all.add(found)
 		done++
 		e.Progress("searching the brokers", done, len(partitions))
 	}
@@ -52,7 +58,8 @@ func (e *eraser) searchBrokers(ctx context.Context) error {
 		return err
 	}
 	until := e.localExpiry(settings[e.Topic], all.newest)
-	e.note(Place{Kind: brokersDisks, Where: "the brokers' disks, where consumers still get them", Records: all.stored, Until: until})
+	e.note(Place{Kind: brokersDisks, Where: "the brokers' disks, where consumers still get them", Records: all.stored,
+		Until: until + "; then run this again, as a new leader may have tiered them anew"})
 	if e.Mode.Tiers(settings[e.Topic]) {
 		until = "they are tiered, and you run this again; " + e.closing(settings[e.Topic])
 	}
@@ -60,12 +67,31 @@ func (e *eraser) searchBrokers(ctx context.Context) error {
 	return nil
 }
 
-func (e *eraser) searchLeader(ctx context.Context, p segment.Partition) (found localRecords, _ error) {
+// searchReplicas reads all of the leader's disk. A follower drops its segments at other offsets, so it is read up to where the leader's begin.
+func (e *eraser) searchReplicas(ctx context.Context, p segment.Partition) (localRecords, error) {
 	history, err := e.Metadata.HistoryFrom(p, 0)
 	if err != nil {
-		return found, err
+		return localRecords{}, err
 	}
 	storedEnd := history.Tip().End
+	found := e.searchDisk(ctx, e.LeaderOf(p), p, replace.MaxOffset, storedEnd)
+	for _, broker := range e.Cluster.Topics[p.Topic].Partitions[p.Index].Replicas {
+		if broker == e.LeaderOf(p) || found.err != nil {
+			continue
+		}
+		older := e.searchDisk(ctx, broker, p, found.start-1, storedEnd)
+		found.add(older)
+		found.start = min(found.start, older.start)
+		found.err = older.err
+	}
+	return found, ctx.Err()
+}
+
+// searchDisk reads one replica, from its first local offset up to last.
+func (e *eraser) searchDisk(ctx context.Context, broker int32, p segment.Partition, last, storedEnd int64) (found localRecords) {
+	if !e.Cluster.Live(broker) {
+		return localRecords{err: errors.New("a broker that has the partition is down")}
+	}
 	counter := &filter{keys: e.Keys}
 	count := func(b segment.Batch, data []byte) error {
 		counter.dropped = 0
@@ -84,17 +110,15 @@ func (e *eraser) searchLeader(ctx context.Context, p segment.Partition) (found l
 	const attempts = 3
 	for range attempts {
 		found = localRecords{}
-		var start int64
-		start, err = e.LocalStart(ctx, e.LeaderOf(p), p)
-		if err == nil {
-			err = e.ReadBroker(ctx, e.LeaderOf(p), p, segment.Range{First: start, Last: replace.MaxOffset}, count)
+		found.start, found.err = e.LocalStart(ctx, broker, p)
+		if found.err == nil {
+			found.err = e.ReadBroker(ctx, broker, p, segment.Range{First: found.start, Last: last}, count)
 		}
-		if err == nil {
+		if found.err == nil {
 			break
 		}
 	}
-	found.err = err
-	return found, ctx.Err()
+	return found
 }
 
 // localExpiry says when a record with that timestamp leaves the brokers' disks.

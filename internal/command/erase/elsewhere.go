@@ -1,14 +1,12 @@
 package erase
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/tierd/tierd/internal/bucket/catalog"
 	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/bucket/journal"
 	"github.com/tierd/tierd/internal/bucket/records"
@@ -231,89 +229,6 @@ func (e *eraser) countInBackup(ctx context.Context, finder *recovery.Finder) (to
 		return unknown, nil
 	}
 	return total, nil
-}
-
-// searchCopies searches the other topics in the bucket that have had the name, or that share a restored segment with this one.
-func (e *eraser) searchCopies(ctx context.Context) error {
-	topics, err := catalog.Topics(ctx, e.Bucket, "")
-	if err != nil {
-		return err
-	}
-	topics = slices.DeleteFunc(topics, func(t catalog.Topic) bool { return t.ID == e.topicID })
-	segmentsIfCopy := func(ctx context.Context, t catalog.Topic) (segments []rsm.Listed, _ error) {
-		if isCopy, err := e.isCopy(ctx, t); !isCopy {
-			return nil, err
-		}
-		for _, p := range t.Partitions {
-			for listed, err := range e.Bucket.Walk(ctx, p.Partition, 0) {
-				if err != nil {
-					return nil, err
-				}
-				segments = append(segments, listed)
-			}
-		}
-		return segments, nil
-	}
-	for segments, err := range ordered.Map(ctx, ordered.Of(slices.Values(topics)), catalog.ParallelReads, segmentsIfCopy) {
-		if err != nil {
-			return err
-		}
-		if len(segments) == 0 {
-			continue
-		}
-		p := segments[0].ID.Partition
-		place := Place{Kind: otherTopic, Where: fmt.Sprintf("the topic %s with the id %s", p.Topic, p.TopicID)}
-		place.Until = fmt.Sprintf("you run `tierd erase %s`", p.Topic)
-		if !e.Cluster.Has(p) {
-			place.Until = fmt.Sprintf("you erase them in its own cluster, or remove all of it with `tierd gc --topic-id %s`", p.TopicID)
-		}
-		place.Records, err = e.countAll(ctx, "searching "+p.Topic, segments)
-		if err != nil {
-			return err
-		}
-		e.note(place)
-	}
-	return nil
-}
-
-// isCopy compares, in each partition, the first segment that starts where one of ours does.
-func (e *eraser) isCopy(ctx context.Context, t catalog.Topic) (bool, error) {
-	if t.Name == e.Topic {
-		return true, nil
-	}
-	for _, p := range e.partitions {
-		history, err := e.Metadata.HistoryFrom(p, 0)
-		if err != nil {
-			return false, err
-		}
-		if isCopy, err := e.sharesSegment(ctx, t.Partition(p.Index).Partition, history.Segments); isCopy || err != nil {
-			return isCopy, err
-		}
-	}
-	return false, nil
-}
-
-func (e *eraser) sharesSegment(ctx context.Context, other segment.Partition, ours []segment.Metadata) (bool, error) {
-	if len(ours) == 0 {
-		return false, nil
-	}
-	for listed, err := range e.Bucket.Walk(ctx, other, ours[0].StartOffset) {
-		if err != nil || listed.StartOffset > ours[len(ours)-1].StartOffset {
-			return false, err
-		}
-		i, isShared := slices.BinarySearchFunc(ours, listed.StartOffset, func(m segment.Metadata, start int64) int { return cmp.Compare(m.StartOffset, start) })
-		if !isShared || !listed.Stands() || listed.Archived {
-			continue
-		}
-		theirs, err := e.Bucket.ReadManifest(ctx, listed.ID, listed.StartOffset)
-		if fetch.IsDamage(err) {
-			continue
-		}
-		// A restore may cut a segment, and an erasure may change its newest time.
-		isSame := theirs.EndOffset == ours[i].EndOffset || theirs.MaxTimestamp == ours[i].MaxTimestamp || theirs.Size == ours[i].Size
-		return err == nil && isSame && (theirs.IsRestored() || ours[i].IsRestored()), err
-	}
-	return false, nil
 }
 
 func (e *eraser) countOldVersions(ctx context.Context) error {

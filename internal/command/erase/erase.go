@@ -70,6 +70,8 @@ type eraser struct {
 	result     Result
 	// isSearched has the segments that have been searched, and those that this run has stored.
 	isSearched map[segment.ID]bool
+	// isObstructed says of each family that has been visited whether the last visit met an obstacle.
+	isObstructed map[family]bool
 	// replaced are the segments that this run has replaced.
 	replaced []segment.Metadata
 }
@@ -77,6 +79,7 @@ type eraser struct {
 // Run returns the result so far after an error too.
 func Run(ctx context.Context, replacer *replace.Replacer, request Request) (_ Result, err error) {
 	e := &eraser{Replacer: replacer, Request: request, result: Result{Kind: "totals", Elsewhere: []Place{}}, isSearched: map[segment.ID]bool{}}
+	e.isObstructed = map[family]bool{}
 	e.topicID = e.Cluster.Topics[e.Topic].ID
 	e.partitions, err = e.Partitions(ctx, e.Topic)
 	if err != nil {
@@ -140,9 +143,21 @@ type visit struct {
 	replacement segment.ID
 }
 
+// A family is a segment, and all that replace it.
+type family struct {
+	partition int32
+	start     int64
+	id        segment.Family
+}
+
 func (e *eraser) add(v visit) {
 	e.isSearched[v.old.ID] = true
-	e.result.Searched++
+	key := family{partition: v.old.ID.Partition.Index, start: v.old.StartOffset, id: v.old.ID.UUID.Family()}
+	if e.isObstructed[key] {
+		e.result.Obstructed--
+	}
+	e.isObstructed[key] = v.Obstacle != ""
+	e.result.Searched = len(e.isObstructed)
 	if v.Erased {
 		e.isSearched[v.replacement] = true
 		e.replaced = append(e.replaced, v.old)
@@ -172,7 +187,7 @@ func (e *eraser) visit(ctx context.Context, m segment.Metadata) (visit, error) {
 	case isReplaced:
 		return e.visit(ctx, *standing)
 	case standing == nil: // It has expired, and is searched with the garbage.
-		return visit{}, nil
+		return visit{old: m}, nil
 	case isObstacle(err):
 		v.Obstacle = err.Error()
 		return v, nil

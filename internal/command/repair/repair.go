@@ -180,6 +180,10 @@ func (r repairer) repair(ctx context.Context, m segment.Metadata, f *Finding) er
 	f.Undecided = draft.Undecided
 	if (f.Lost != nil || f.Undecided > 0) && !r.AcceptLoss {
 		f.Obstacle = "it needs --accept-loss"
+		if gaps.shunsCopies() {
+			f.Obstacle = "records were erased from it, so no other copy was looked for; try --allow-erased before --accept-loss, " +
+				"and then run `tierd erase` again"
+		}
 		return nil
 	}
 	if !r.Apply {

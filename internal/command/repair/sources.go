@@ -49,6 +49,9 @@ type filledSink struct {
 func (s filledSink) Lose(gap segment.Range) error { return s.lose(gap) }
 
 func (g *gapFiller) fill(ctx context.Context, gap segment.Range, sink records.Sink) (err error) {
+	if g.old.IsFiller() { // It had no records.
+		return nil
+	}
 	if g.parts[gap] == nil {
 		g.parts[gap], err = g.findParts(ctx, gap)
 	}
@@ -75,11 +78,13 @@ func (g *gapFiller) readPart(ctx context.Context, p part, use func(segment.Batch
 	})
 }
 
+// shunsCopies reports whether another copy might bring erased records back, which the operator has not allowed.
+func (g *gapFiller) shunsCopies() bool { return g.old.ID.UUID.Has(segment.Erased) && !g.AllowErased }
+
 // findParts asks each kind of copy for what those before it lack, and tries all that it offers.
 func (g *gapFiller) findParts(ctx context.Context, gap segment.Range) ([]part, error) {
 	parts := []part{{Range: gap}}
-	if g.old.ID.UUID.Has(segment.Erased) && !g.AllowErased {
-		g.remark("records were erased from it, so no other copy is used; with --allow-erased they may come back, so then run `tierd erase` again")
+	if g.shunsCopies() {
 		return parts, nil
 	}
 	offers, err := g.offers()

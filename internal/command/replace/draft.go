@@ -176,7 +176,7 @@ func (d *Draft) upload(ctx context.Context, m segment.Metadata, indexes [5][]byt
 		return err
 	})
 	g.Go(func() (err error) {
-		rewrite := rsm.Rewrite{Log: reader, Indexes: indexes, Lost: d.Lost(), ClusterID: d.replacer.Cluster.ID}
+		rewrite := rsm.Rewrite{Log: reader, Indexes: indexes, Lost: d.measured.lostForManifest(), ClusterID: d.replacer.Cluster.ID}
 		custom, err = d.replacer.Bucket.Rewrite(ctx, d.old, m, rewrite)
 		reader.CloseWithError(err)
 		return err

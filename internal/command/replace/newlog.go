@@ -44,6 +44,8 @@ type newLog struct {
 	// next is the offset after the last batch.
 	next int64
 	lost []segment.Range
+	// skipped are the offsets before next that no batch covers, if the manifest that named the old segment's losses is lost.
+	skipped []segment.Range
 
 	// open has the first offset of each open transaction, by producer. Those in touched have a batch in this log.
 	open    map[int64]int64
@@ -69,6 +71,9 @@ func newLogOf(old *rsm.Remains, before transactionsBefore, out io.Writer) *newLo
 // Add implements [records.Sink].
 func (l *newLog) Add(b segment.Batch, data []byte) error {
 	l.hasBatches = true
+	if l.forgetsLosses() && b.FirstOffset > l.next {
+		l.skipped = append(l.skipped, segment.Range{First: l.next, Last: b.FirstOffset - 1})
+	}
 	switch {
 	case b.Control:
 		l.endTransaction(b, batch.Aborts(data))
@@ -79,6 +84,25 @@ func (l *newLog) Add(b segment.Batch, data []byte) error {
 		l.touched[b.Producer] = true
 	}
 	return l.write(b, data)
+}
+
+func (l *newLog) forgetsLosses() bool {
+	return l.old.Manifest == nil && l.old.ID.UUID.Has(segment.Lossy)
+}
+
+// lostForManifest adds earlier losses whose record is lost. For those it takes the offsets with no batch, or all if the log has no records.
+func (l *newLog) lostForManifest() []segment.Range {
+	if !l.forgetsLosses() {
+		return l.lost
+	}
+	lost := slices.Concat(l.lost, l.skipped)
+	if l.old.IsFiller() {
+		return []segment.Range{{First: l.old.StartOffset, Last: l.old.EndOffset}}
+	}
+	if l.next <= l.old.EndOffset {
+		lost = append(lost, segment.Range{First: l.next, Last: l.old.EndOffset})
+	}
+	return segment.Union(lost)
 }
 
 func (l *newLog) write(b segment.Batch, data []byte) error {

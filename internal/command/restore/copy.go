@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd/tierd/internal/bucket/catalog"
-	"github.com/tierd/tierd/internal/bucket/fetch"
 	"github.com/tierd/tierd/internal/kafka/batch"
 	"github.com/tierd/tierd/internal/ordered"
 	"github.com/tierd/tierd/rsm"
@@ -91,10 +90,7 @@ func (c *copier) copyMissing(ctx context.Context, reusable map[copyKey]segment.M
 	var aborted []segment.AbortedTransaction
 	for s, err := range ordered.Map(gctx, ordered.Of(slices.Values(newestFirst)), parallelCopies, c.open) {
 		if err != nil {
-			if fetch.IsDamage(err) {
-				err = fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err)
-			}
-			return nil, fail(err)
+			return nil, fail(withAdvice(err))
 		}
 		if s.stored != nil {
 			ownIndex, _ := s.stored.Index(segment.TransactionIndex) // A missing index is the same as an empty one.
@@ -142,6 +138,7 @@ func (c *copier) rewrite(s openedSegment, m segment.Metadata, aborted []segment.
 		r.Indexes[kind] = segment.CutIndex(m, kind, index, m.EndOffset)
 	}
 	r.Indexes[segment.TransactionIndex] = transactionIndex(aborted, m.EndOffset)
+	r.Sources = append(slices.Clone(s.stored.Sources), s.stored.ID.Partition.TopicID)
 	r.End = min(s.endPosition, s.stored.End)
 	switch {
 	case s.breaksOff:

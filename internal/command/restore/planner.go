@@ -121,12 +121,12 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 	for i, span := range spans {
 		next, err := p.planSpan(ctx, span, spans[i+1:])
 		if err != nil {
-			return Partition{}, err
+			return Partition{}, withAdvice(err)
 		}
 		addsOffsets := next.Last >= max(span.First, p.End)
 		if addsOffsets {
 			if err := p.add(ctx, next); err != nil {
-				return Partition{}, err
+				return Partition{}, withAdvice(err)
 			}
 		}
 		if next.Last < span.Last {
@@ -134,10 +134,46 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 			break // The scope ends within this span.
 		}
 	}
-	if err := p.abortOpen(ctx); err != nil {
-		return Partition{}, err
+	if err := p.end(ctx); err != nil {
+		return Partition{}, withAdvice(err)
 	}
 	return p.Partition, nil
+}
+
+// end makes the plan end with a batch or a filler. Where an erasure or a loss has emptied the last offsets of the last stored
+// segment, a broker with the plugin would never take a reader past them.
+func (p *planner) end(ctx context.Context) error {
+	if len(p.planned) == 0 {
+		return nil
+	}
+	last := &p.planned[len(p.planned)-1]
+	mayEndEmpty := last.holdsRecords() && (last.source.ID.UUID.Has(segment.Erased|segment.Lossy) || last.source.IsRestored())
+	if mayEndEmpty {
+		if err := p.cutAfterLastBatch(ctx, last); err != nil {
+			return err
+		}
+	}
+	if err := p.abortOpen(ctx); err != nil {
+		return err
+	}
+	p.addFillers(last.Last+1, p.End)
+	return nil
+}
+
+func (p *planner) cutAfterLastBatch(ctx context.Context, s *plannedSegment) error {
+	var endsWithBatch bool
+	_, err := p.reader.Scan(ctx, s.source.Metadata, s.Last, func(fetch.Batch) bool {
+		endsWithBatch = true
+		return false
+	})
+	if err != nil || endsWithBatch {
+		return err
+	}
+	_, err = p.reader.Scan(ctx, s.source.Metadata, s.First, func(b fetch.Batch) bool {
+		s.Last = b.LastOffset
+		return true
+	})
+	return err
 }
 
 // hasEarlierRecord reports whether the segment of span lies after the planned offsets, and has a record from before the scope's time.

@@ -271,3 +271,22 @@ func TestAnAbortIsCarriedBackToItsStart(t *testing.T) {
 		}
 	}
 }
+
+// An erasure has taken the offsets 4 to 6, and the restore ends with them, as the rest is too new.
+func TestARestoredLogEndsWithABatchOrAFiller(t *testing.T) {
+	w := newWorld(t, []int64{7, 9, 0, 7})
+	erased := fake.NewSegment(t, 0, 3)
+	erased.EndOffset = 6
+	erased.ID.UUID = erased.ID.UUID.Successor(segment.Erased)
+	must(t, erased.Upload(t.Context(), w.bucket))
+	for until, want := range map[int64]string{1005: " 0-3 4-6:empty", unbounded: " 0-6 7-9"} {
+		p := w.plan(t, 0, unbounded, until)
+		c := w.copier(p)
+		c.to.TopicID[1] = byte(until)
+		segments, err := c.copyAll(t.Context())
+		must(t, err)
+		if offsetsOf(segments) != want || p.Gaps != nil {
+			t.Errorf("until %d it restores%s with the gaps %v, want%s", until, offsetsOf(segments), p.Gaps, want)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/tierd/tierd/internal/bucket/fetch"
 )
@@ -23,4 +24,12 @@ func (p *ClusterPlan) Unreadable() error {
 		return nil
 	}
 	return fetch.FirstUnreadable(p.source.Damage()...)
+}
+
+// withAdvice says how to go on past a damaged segment, which cannot be repaired once its cluster is gone.
+func withAdvice(err error) error {
+	if fetch.IsLoss(err) {
+		return fmt.Errorf("%w; or delete its manifest, to restore the rest with a gap there", err)
+	}
+	return err
 }
