@@ -90,8 +90,8 @@ func (r *rig) move(t *testing.T, rclone string, next *lab.Bucket) {
 		}
 		return nil
 	})
-	if out := r.tierd(t, 0, "ls"); strings.Contains(out, "deleted") {
-		t.Errorf("a topic that was deleted between the two copies is in the new bucket:\n%s", out)
+	if left := r.objects(t, deleted); len(left) > 0 {
+		t.Errorf("a topic that was deleted between the two copies is in the new bucket: %v", left)
 	}
 	awaitPoint(t, r.broker)
 	r.tierd(t, 0, "verify", "--deep")

@@ -24,7 +24,7 @@ import (
 // A Request says what to repair, and how.
 type Request struct {
 	Topic string
-	// Partition is negative for all.
+	// Partition is -1 for all.
 	Partition int32
 	// Quick reads a log only if the listing, the manifest or the indexes show damage.
 	Quick bool
@@ -83,7 +83,7 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (Tota
 	if err != nil {
 		return totals, err
 	}
-	if count := len(replacer.Cluster.Topics[request.Topic].Partitions); int(request.Partition) >= count {
+	if count := len(replacer.Cluster.Topics[request.Topic].Partitions); int(request.Partition) >= count || request.Partition < -1 {
 		return totals, fmt.Errorf("%s has no partition %d; use 0 to %d", request.Topic, request.Partition, count-1)
 	}
 	partitions = slices.DeleteFunc(partitions, func(p segment.Partition) bool { return request.Partition >= 0 && p.Index != request.Partition })
