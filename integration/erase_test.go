@@ -86,6 +86,13 @@ func (r *rig) eraseEncrypted(t *testing.T) {
 		t.Errorf("of the logs %q, some are still among %q", before, after)
 	}
 
+	// The last record of the first segment is erased, and so is that of the last.
+	r.tierd(t, 0, "restore", o.topic, "--to", "returns-on-disk", "--set", "remote.storage.enable=false", "--apply")
+	ordinary := &orders{rig: r, topic: "returns-on-disk", all: slices.Clone(o.all)}
+	ordinary.drop(func(one order) bool { return one.Offset > 3000 || one.isAborted })
+	check(t, ordinary.read(bounded(t), 0, committed))
+	r.deleteTopic(t, ordinary.topic)
+
 	wantText(t, r.tierd(t, 0, "erase", "returns-copy", "--key", "customer-8"), "Still in the topic returns with")
 	wantText(t, r.tierd(t, 0, "erase", o.topic, "--keys-file", file, "--apply"), "found nothing to erase")
 	if again := r.keysOf(t, o.prefix, ".log"); !slices.Equal(again, after) {

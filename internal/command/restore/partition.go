@@ -43,8 +43,10 @@ type Partition struct {
 	// The planned segments end at segmentsEnd, but for any fillers. The tail follows, if there is one, and lies in tailSpans.
 	planned     []plannedSegment
 	segmentsEnd int64
-	tail        *seed.Tail
-	tailSpans   []journal.Span
+	// emptyEnd are the offsets after the last batch of the segments, if they end with none. It may be nil.
+	emptyEnd  *segment.Range
+	tail      *seed.Tail
+	tailSpans []journal.Span
 	// keepFrom is the first offset that the new topic's retention must not drop at once.
 	keepFrom int64
 	// lastEpoch is the last leader epoch of the source's log.
@@ -185,6 +187,9 @@ func usedIn(stored *catalog.Stored) int64 {
 // continueAt makes new records begin at next. Fillers cover the unused offsets, as a consumer may resume anywhere before next.
 func (p *Partition) continueAt(next int64) {
 	p.Next = next
+	if p.emptyEnd != nil {
+		p.addFillers(p.emptyEnd.First, p.emptyEnd.Last+1)
+	}
 	if p.tail != nil { // Its last batch covers them.
 		return
 	}
@@ -211,9 +216,12 @@ func (p *Partition) addFillers(first, end int64) {
 	}
 }
 
-// emptyOffsets returns the partition's gaps and the fillers that the source has from a restore of its own, by first offset.
+// emptyOffsets returns the partition's gaps, its empty end, and the fillers that the source has from a restore of its own, by first offset.
 func (p *Partition) emptyOffsets() []segment.Range {
 	empty := slices.Clone(p.Gaps)
+	if p.emptyEnd != nil {
+		empty = append(empty, *p.emptyEnd)
+	}
 	for _, s := range p.planned {
 		if s.source != nil && s.source.IsFiller() {
 			empty = append(empty, s.Range)

@@ -140,7 +140,7 @@ func planSegments(ctx context.Context, reader *fetch.Reader, index int32, stored
 	return p.Partition, nil
 }
 
-// end makes the plan end with a batch or a filler. Where an erasure or a loss has emptied the last offsets of the last stored
+// end makes the last planned segment end with a batch, and leaves the rest to a filler. Where an erasure or a loss has emptied the last offsets of the last stored
 // segment, a broker with the plugin would never take a reader past them.
 func (p *planner) end(ctx context.Context) error {
 	if len(p.planned) == 0 {
@@ -153,11 +153,10 @@ func (p *planner) end(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := p.abortOpen(ctx); err != nil {
-		return err
+	if last.Last+1 < p.End {
+		p.emptyEnd = &segment.Range{First: last.Last + 1, Last: p.End - 1}
 	}
-	p.addFillers(last.Last+1, p.End)
-	return nil
+	return p.abortOpen(ctx)
 }
 
 func (p *planner) cutAfterLastBatch(ctx context.Context, s *plannedSegment) error {
