@@ -220,7 +220,10 @@ func (w *world) repairAll() {
 			for _, p := range t.partitions {
 				history := segment.History{Gaps: lost[p.id.Index]}
 				for _, r := range p.records {
-					isKept := r.debt == readable && !history.Lost(segment.Range{First: r.offset, Last: r.offset})
+					isGivenUp := history.Lost(segment.Range{First: r.offset, Last: r.offset})
+					// After a loss of metadata, a segment that has expired and gone may be known again, and be given up too.
+					r.unrepaired = r.unrepaired || (isGivenUp && r.debt == nothing)
+					isKept := r.debt == readable && !isGivenUp
 					if r.unrepaired && isKept && !t.cluster.lostMetadata && !t.isRestoreSource() {
 						r.unrepaired = false
 						w.counts["records that were owed again after a repair"]++
