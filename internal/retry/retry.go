@@ -9,6 +9,10 @@ import (
 
 // Sleep waits for d, and reports false if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	// Under the race detector, Go 1.26 may crash on a timer of virtual time that is due from its start.
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
 	case <-ctx.Done():
 		return false
