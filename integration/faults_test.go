@@ -132,7 +132,8 @@ func (r *rig) damagedObjects(t *testing.T) {
 		awaitLine(t, r.broker, 0, "read "+regexp.QuoteMeta(key)+": (corrupt|no such object)")
 		check(t, r.bucket.Put(t.Context(), key, sound[key]))
 	}
-	r.verify(t, "damaged", 0, 5_000)
+	// The daemon believes in damage for a while, before it asks the store again.
+	eventually(t, func(ctx context.Context) error { return r.Verify(ctx, "damaged", 0, 5_000) })
 }
 
 func flipByte(path string, at int64) error {
