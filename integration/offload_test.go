@@ -53,6 +53,7 @@ func TestOffloadCluster(t *testing.T) {
 	r := newTrio(t, program(), nil)
 	t.Run("TwentyLeaderChanges", r.twentyLeaderChanges)
 	t.Run("UncleanElection", r.uncleanElection)
+	t.Run("ClientsPassADeadBroker", r.clientsPassADeadBroker)
 	t.Run("NewAndWipedReplicas", r.newAndWipedReplicas)
 	t.Run("ReplicaRebuiltInsideATransaction", r.replicaRebuiltInsideATransaction)
 	t.Run("FetchFromFollower", r.fetchFromFollower)
@@ -255,4 +256,22 @@ func TestOffloadRefusesAPluginBroker(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The gateway of a dead broker still accepts clients. They must go on to another broker, as if it had refused them.
+func (r *rig) clientsPassADeadBroker(t *testing.T) {
+	const topic, clients = "passing", 20
+	dead := r.Brokers[2]
+	r.create(t, topic)
+	r.assign(t, topic, 1, 2)
+	dead.Stop()
+	defer r.revive(t, dead)
+	for i := range int64(clients) {
+		client, err := r.Client()
+		check(t, err)
+		err = lab.Produce(bounded(t), client, topic, i, i+1, nil)
+		client.Close()
+		check(t, err)
+		r.verify(t, topic, 0, i+1)
+	}
 }

@@ -3,10 +3,13 @@ package gateway
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -64,6 +67,7 @@ func (g *gateway) serve(ctx context.Context, client net.Conn, dial func(context.
 	broker, err := dial(ctx)
 	g.Report("reaching the broker's listener for clients", err)
 	if err != nil {
+		reset(client)
 		return
 	}
 	context.AfterFunc(ctx, func() { _ = broker.Close() })
@@ -83,9 +87,24 @@ func (c *proxyConnection) repeat(ctx context.Context, forward func(context.Conte
 	for {
 		if err := forward(ctx); err != nil {
 			c.reportRefusal(c.client, err)
+			if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+				reset(c.client)
+			}
 			return
 		}
 	}
+}
+
+// reset ends a client's connection as the death of a broker does, so that the client goes on to another broker.
+// Clients take an orderly close before the first reply for a mismatch of TLS, and franz-go then fails its records.
+func reset(client net.Conn) {
+	if secure, ok := client.(*tls.Conn); ok {
+		client = secure.NetConn()
+	}
+	if socket, ok := client.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0) // It fails only if the socket is closed already.
+	}
+	_ = client.Close()
 }
 
 // forwardRequest passes one request from the client to the broker.

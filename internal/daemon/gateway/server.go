@@ -128,7 +128,7 @@ func (s *server) accept(ctx context.Context, l net.Listener, serve func(context.
 			return nil
 		})
 		if !admitted {
-			_ = client.Close()
+			reset(client)
 			err = fmt.Errorf("%d are connected, which is the limit; look for a client that leaks connections", maxConnections)
 		}
 		s.Report(work, err)
