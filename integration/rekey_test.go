@@ -21,6 +21,9 @@ func (o *orders) rekey(t *testing.T, ring keyRing) {
 	before := o.keysOf(t, prefix, ".log")
 	reads := len(o.logReads(prefix))
 	o.shown(t, 0, "rekey", "--apply")
+	if standing := o.keysOf(t, prefix, ".stands"); len(standing) != len(before) {
+		t.Errorf("rekey has ended while a restore would take only %q in the place of %q", standing, before)
+	}
 	for _, read := range o.logReads(prefix)[reads:] {
 		for _, key := range before {
 			if strings.HasSuffix(read.Key, key) {

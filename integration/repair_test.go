@@ -43,6 +43,9 @@ func (o *orders) repairPlain(t *testing.T) {
 		t.Errorf("a plan has changed the logs from %q to %q", objects, now)
 	}
 	wantText(t, o.shown(t, 1, "repair", o.topic, "--apply"), "3 damaged, 2 repaired")
+	if standing := o.keysOf(t, o.prefix, ".stands"); len(standing) != 2 {
+		t.Errorf("repair has ended while a restore would take only these new segments: %q", standing)
+	}
 	loss := lines[repair.Finding](t, o.broker.File(), 1, "repair", o.topic)[0]
 	if len(loss.Lost) != 1 {
 		t.Fatalf("one changed byte has cost %+v", loss)

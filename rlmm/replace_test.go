@@ -423,6 +423,24 @@ func TestHowLongTheOldObjectsStay(t *testing.T) {
 	}
 }
 
+func TestACommandCanWaitUntilTheBucketShowsItsReplacement(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d := w.start(1)
+		old := d.copy(0, 1)
+		d.kill()
+		next := w.replace(old)
+		err := w.command().AwaitSettled(w.ctx(), []segment.Partition{orders})
+		if err == nil || !strings.Contains(err.Error(), "a restore would take the old segment") || !w.standsInBucket(old) {
+			w.Errorf("with no daemon, the wait has ended with %v", err)
+		}
+		w.start(1)
+		must(w, w.command().AwaitSettled(w.ctx(), []segment.Partition{orders}))
+		if w.standsInBucket(old) || !w.standsInBucket(next) {
+			w.Error("the bucket alone does not show the replacement")
+		}
+	})
+}
+
 // In each case the old segment is the only copy that a reader of the bucket would find.
 func TestTheOldObjectsStayUntilTheBucketShowsAWholeReplacement(t *testing.T) {
 	for _, fault := range []string{".log", ".indexes", ".rsm-manifest", "Put", "List"} {

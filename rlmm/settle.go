@@ -2,11 +2,13 @@ package rlmm
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierd/tierd/internal/retry"
 	"github.com/tierd/tierd/segment"
 )
 
@@ -16,7 +18,31 @@ const (
 	// replacementTimeout is how long a replacement may stay open. Its command has then been killed.
 	replacementTimeout = 24 * time.Hour
 	parallelSettles    = 32
+	// settleTimeout is how long [Client.AwaitSettled] waits, and settlePause how long it sleeps between two looks.
+	settleTimeout = time.Minute
+	settlePause   = 250 * time.Millisecond
 )
+
+// AwaitSettled waits until the bucket shows the replacements that some partitions have had.
+// Before that, a reader of the bucket alone, such as a restore, takes the old segments.
+func (c *Client) AwaitSettled(ctx context.Context, partitions []segment.Partition) error {
+	return retry.Do(ctx, settleTimeout, settlePause, func() error {
+		if err := c.Load(ctx); err != nil {
+			return err
+		}
+		for _, id := range partitions {
+			unsettled, err := c.Unsettled(id)
+			if err != nil {
+				return err
+			}
+			if unsettled != nil {
+				return fmt.Errorf("the bucket does not show yet that %s of %s is replaced, so a restore would take the old segment; "+
+					"see `tierd status` for what holds the daemons up, and run this again", unsettled[0], id)
+			}
+		}
+		return nil
+	})
+}
 
 // A settlement makes garbage of a superseded segment, once the bucket shows that another stands in its place.
 type settlement struct {

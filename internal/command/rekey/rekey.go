@@ -96,7 +96,10 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (tall
 		done++
 		r.Progress(done, len(segments))
 	}
-	return tallies, nil
+	if !r.Apply {
+		return tallies, nil
+	}
+	return tallies, r.Metadata.AwaitSettled(ctx, partitions)
 }
 
 // add relies on the segments of a topic coming together.

@@ -106,7 +106,10 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (Tota
 		// A daemon that has answered sends no reader to an old segment. Any other learns of the repair within seconds.
 		_, _ = control.CallDaemons(ctx, r.Env, false)
 	}
-	return totals, nil
+	if !r.Apply {
+		return totals, nil
+	}
+	return totals, r.Metadata.AwaitSettled(ctx, partitions)
 }
 
 func (t *Totals) add(f *Finding) {
