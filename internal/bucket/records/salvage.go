@@ -1,10 +1,8 @@
 package records
 
 import (
-	"bytes"
 	"context"
 	"iter"
-	"slices"
 
 	"github.com/tierd/tierd/rsm"
 	"github.com/tierd/tierd/segment"
@@ -69,10 +67,14 @@ type salvage struct {
 	next int64
 	// isSearching says that the window may be inside a batch, where a record's value may look like one.
 	isSearching bool
+	// misplaced has the positions of the batches whose offsets may be wrong, in the damaged part that ends at examinedEnd.
+	misplaced   map[int64]bool
+	examinedEnd int64
 }
 
 // skip moves past a batch that cannot be used: by its own length if another follows there, and otherwise by a search.
 func (s *salvage) skip() {
+	s.examinedEnd = max(s.examinedEnd, s.log.damagedEnd(1)) // The damage of this part has shown.
 	b, err := segment.ParseBatch(s.log.peek(segment.BatchHeaderSize))
 	if s.isSearching || err != nil || b.Size > maxDoubtedBatch || !s.hasBoundaryAt(int(b.Size)) {
 		s.isSearching = true
@@ -98,8 +100,11 @@ func (s *salvage) batch() (segment.Batch, []byte) {
 	b, err := segment.ParseBatch(s.log.peek(segment.BatchHeaderSize))
 	trust := s.log.trust(segment.MagicAt)
 	isDoubted := trust == rsm.Damaged || s.isSearching
-	isInSegment := err == nil && s.next <= b.FirstOffset && b.LastOffset <= s.EndOffset && b.Size <= s.log.end-s.log.position
-	if !isInSegment || (isDoubted && b.Size > maxDoubtedBatch) {
+	if err != nil || (isDoubted && b.Size > maxDoubtedBatch) {
+		return b, nil
+	}
+	isInSegment := s.next <= b.FirstOffset && b.LastOffset <= s.EndOffset && b.Size <= s.log.end-s.log.position
+	if !isInSegment || s.mayBeMisplaced(b, trust) {
 		return b, nil
 	}
 	ahead := s.log.peek(int(b.Size) + segment.BatchHeaderSize)
@@ -117,6 +122,16 @@ func (s *salvage) batch() (segment.Batch, []byte) {
 	return b, data
 }
 
+// mayBeMisplaced reports whether the offset of b, which is at the window's position, may be what has made its block fail.
+func (s *salvage) mayBeMisplaced(b segment.Batch, trust rsm.Trust) bool {
+	wasMisplaced := s.misplaced[s.log.position]
+	if end := s.log.damagedEnd(int(b.Size)); end > s.examinedEnd {
+		s.examinedEnd = end
+		s.misplaced = s.findMisplaced(end)
+	}
+	return trust == rsm.Damaged && (wasMisplaced || s.misplaced[s.log.position])
+}
+
 // isPlaced reports whether the offsets of b can be believed, given the bytes after it.
 func (s *salvage) isPlaced(b segment.Batch, after []byte, trust rsm.Trust) bool {
 	if b.FirstOffset == s.next || (trust == rsm.Checked && !s.isSearching) {
@@ -130,81 +145,12 @@ func (s *salvage) isPlaced(b segment.Batch, after []byte, trust rsm.Trust) bool 
 	case trust == rsm.Unchecked && !s.isSearching:
 		return err != nil || following.FirstOffset > b.LastOffset
 	}
-	return b.LastOffset == s.EndOffset || (err == nil && following.FirstOffset == b.LastOffset+1)
+	endsSegment := b.LastOffset == s.EndOffset && (err != nil || following.FirstOffset > s.EndOffset)
+	return endsSegment || (err == nil && following.FirstOffset == b.LastOffset+1)
 }
 
 // isAtRestoresCut reports whether the next batch lies beyond where a restore has cut the log, which only the lost manifest recorded.
 func (s *salvage) isAtRestoresCut() bool {
 	b, err := segment.ParseBatch(s.log.peek(segment.BatchHeaderSize))
 	return s.IsRestored() && s.Manifest == nil && err == nil && b.FirstOffset > s.EndOffset
-}
-
-// A logWindow holds the bytes of a log from a position on, as far as they have been asked for.
-type logWindow struct {
-	pull func() (rsm.LogPart, error, bool)
-	// end is how many bytes of the log belong to the segment.
-	end      int64
-	position int64
-	// unread lies at the end of buffer.
-	buffer, unread []byte
-	// parts are those that reach into unread.
-	parts     []trustedPart
-	sawDamage bool
-	err       error
-}
-
-type trustedPart struct {
-	end   int64
-	trust rsm.Trust
-}
-
-// peek returns the next n bytes, or fewer if the log ends first, or cannot be read. They are valid until the next call.
-func (w *logWindow) peek(n int) []byte {
-	n = int(min(int64(n), w.end-w.position))
-	for len(w.unread) < n && w.err == nil {
-		part, err, ok := w.pull()
-		w.err = err
-		if !ok {
-			break
-		}
-		if len(w.unread) < len(w.buffer) {
-			w.buffer = w.buffer[:copy(w.buffer, w.unread)]
-		}
-		w.buffer = append(w.buffer, part.Data...)
-		w.unread = w.buffer
-		w.parts = append(w.parts, trustedPart{end: w.position + int64(len(w.unread)), trust: part.Trust})
-		w.sawDamage = w.sawDamage || part.Trust == rsm.Damaged
-	}
-	return w.unread[:min(n, len(w.unread))]
-}
-
-func (w *logWindow) discard(n int) {
-	w.unread = w.unread[n:]
-	w.position += int64(n)
-	w.parts = slices.DeleteFunc(w.parts, func(p trustedPart) bool { return p.end <= w.position })
-}
-
-// trust returns the least that the next n bytes have.
-func (w *logWindow) trust(n int64) (least rsm.Trust) {
-	for _, p := range w.parts {
-		least = max(least, p.trust)
-		if p.end >= w.position+n {
-			break
-		}
-	}
-	return least
-}
-
-// skipToMagic moves on by a byte at least, to where a batch of the current format could begin.
-func (w *logWindow) skipToMagic() {
-	const magic, lookAhead = 2, 64 << 10
-	ahead := w.peek(lookAhead)
-	skipped := len(ahead)
-	if rest := ahead[min(len(ahead), segment.MagicAt+1):]; len(rest) > 0 {
-		skipped = len(rest)
-		if i := bytes.IndexByte(rest, magic); i >= 0 {
-			skipped = i + 1
-		}
-	}
-	w.discard(skipped)
 }

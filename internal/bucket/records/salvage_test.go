@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rsa"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -217,6 +218,74 @@ func TestSalvageWithEachByteDamaged(t *testing.T) {
 		got, err := w.salvage(t, log)
 		if err := errors.Join(err, w.check(got, at, at+1)); err != nil || !got.isDamaged {
 			t.Errorf("with byte %d damaged, it says %t: %v", at, got.isDamaged, err)
+		}
+	}
+}
+
+// A batch's CRC does not cover its offset, so a batch with a wrong one may fit where compaction or an erasure has left room.
+func TestSalvageMovesNoBatchToAnotherOffset(t *testing.T) {
+	for name, offsets := range map[string][]int64{
+		"dense": {0, 1, 2, 3, 4, 5, 6}, "room before": {0, 1, 3, 4, 5}, "room after": {0, 1, 2, 4, 5}, "sparse": {0, 2, 5, 6, 9, 12},
+	} {
+		var batches [][]byte
+		for _, offset := range offsets {
+			batches = append(batches, batchWith(offset, offset, []byte{byte(offset)}))
+		}
+		w := newWreck(t, "plain", batches...)
+		for i, offset := range offsets {
+			const lowestByteOfOffset = 7
+			at := i*len(batches[0]) + lowestByteOfOffset
+			from, to := 0, len(w.sound)
+			if name == "dense" {
+				from, to = at, at+1
+			}
+			for wrong := range byte(14) {
+				log := bytes.Clone(w.sound)
+				log[at] = wrong
+				got, err := w.salvage(t, log)
+				if err := errors.Join(err, w.check(got, from, to)); err != nil {
+					t.Errorf("%s: with offset %d stored as %d: %v", name, offset, wrong, err)
+				}
+			}
+		}
+	}
+}
+
+func TestSalvageMovesNoBatchInALogOfSeveralBlocks(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	var batches [][]byte
+	var headers []int
+	for offset, size := int64(0), 0; size < 3*rsm.BlockSize; offset += 1 + random.Int64N(3)/2 {
+		data := batchWith(offset, offset, fake.Noise(byte(offset), random.IntN(60_000)))
+		batches, headers = append(batches, data), append(headers, size)
+		size += len(data)
+	}
+	w := newWreck(t, "plain", batches...)
+	for _, at := range headers {
+		for _, shift := range []int64{-2, -1, 1, 2} {
+			log := bytes.Clone(w.sound)
+			binary.BigEndian.PutUint64(log[at:], binary.BigEndian.Uint64(log[at:])+uint64(shift))
+			got, err := w.salvage(t, log)
+			block := at / rsm.BlockSize * rsm.BlockSize
+			if err := errors.Join(err, w.check(got, block, block+rsm.BlockSize)); err != nil {
+				t.Errorf("with the offset at byte %d off by %d: %v", at, shift, err)
+			}
+		}
+	}
+}
+
+func TestDamageThatShowsElsewhereCostsNoBatchBesideAGap(t *testing.T) {
+	var batches [][]byte
+	for _, offset := range []int64{0, 1, 3, 4, 5, 6, 7} {
+		batches = append(batches, batchWith(offset, offset, nil))
+	}
+	w := newWreck(t, "plain", batches...)
+	for name, place := range map[string]int{"its records": 30, "its leader epoch": 15} {
+		log, at := bytes.Clone(w.sound), 4*len(batches[0])+place
+		log[at] ^= 1
+		got, err := w.salvage(t, log)
+		if err := errors.Join(err, w.check(got, at, at+1)); err != nil {
+			t.Errorf("with a batch damaged in %s: %v", name, err)
 		}
 	}
 }
