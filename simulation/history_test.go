@@ -234,20 +234,23 @@ func (w *world) repairAll() {
 	}
 }
 
-var adviceAtDamage = regexp.MustCompile(`read (\S+)\.indexes: corrupt.*delete its manifest`)
+var adviceAtDamage = regexp.MustCompile(`read (\S+)\.(indexes|log): corrupt.*delete (its manifest|that object)`)
 
-// givesUpSegment follows a restore's advice, if it has any, for a segment that had expired before it could be repaired.
+// givesUpSegment follows a restore's advice, if it has any, for a segment that had expired, or lost its cluster, before it could be repaired.
 func (w *world) givesUpSegment(err error) bool {
 	advice := adviceAtDamage.FindStringSubmatch(fmt.Sprint(err))
 	if advice == nil {
 		return false
 	}
-	manifest := advice[1] + ".rsm-manifest"
-	_, isThere := w.stores[rightBucket].Objects()[manifest]
-	w.stores[rightBucket].Set(manifest, nil)
+	key := advice[1] + "." + advice[2]
+	if advice[3] == "its manifest" {
+		key = advice[1] + ".rsm-manifest"
+	}
+	_, isThere := w.stores[rightBucket].Objects()[key]
+	w.stores[rightBucket].Set(key, nil)
 	w.locked(func() {
 		for _, t := range w.topics {
-			delete(t.held, manifest)
+			delete(t.held, key)
 		}
 	})
 	return isThere
