@@ -38,6 +38,8 @@ type totals struct {
 	overlap map[int]int // histories, by the most faults that were at work together
 }
 
+func newTotals() *totals { return &totals{counts: map[string]int{}, overlap: map[int]int{}} }
+
 func (s *totals) add(w *world) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,24 +67,35 @@ func (s *totals) String() string {
 
 func TestSimulation(t *testing.T) {
 	debug.SetGCPercent(800) // The heap is small, and most of the time would go into collecting it.
-	sum := &totals{counts: map[string]int{}, overlap: map[int]int{}}
+	sum := newTotals()
 	keys := writeKeys(t)
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := next.Add(1) - 1; n < int64(*histories) && (*keepGoing || !t.Failed()); n = next.Add(1) - 1 {
-				seed := uint64(*firstSeed) + uint64(n)
-				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-					synctest.Test(t, func(t *testing.T) {
-						w := newWorld(t, seed, keys)
-						w.run()
-						sum.add(w)
-					})
-				})
+				runHistory(t, uint64(*firstSeed)+uint64(n), keys, sum)
 			}
 		})
 	}
 	workers.Wait()
 	fmt.Print(sum)
+}
+
+// In these histories erase runs while the metadata is lost, and the store hides the manifests or is the wrong one.
+func TestEraseTakesNoLostHistoryForAnEmptyOne(t *testing.T) {
+	keys := writeKeys(t)
+	for _, seed := range []uint64{3730, 3950, 5534} {
+		runHistory(t, seed, keys, newTotals())
+	}
+}
+
+func runHistory(t *testing.T, seed uint64, keys string, sum *totals) {
+	t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, seed, keys)
+			w.run()
+			sum.add(w)
+		})
+	})
 }

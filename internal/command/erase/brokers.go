@@ -1,6 +1,7 @@
 package erase
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,31 @@ func (l *localRecords) add(other localRecords) {
 	l.stored += other.stored
 	l.unstored += other.unstored
 	l.newest = max(l.newest, other.newest)
+}
+
+// checkHistoryKnown asks the leaders of the partitions that the metadata does not know whether they have dropped records. Without
+// that, lost metadata and a store that shows nothing, being the wrong one or at fault, would pass for a history with nothing to erase.
+func (e *eraser) checkHistoryKnown(ctx context.Context) error {
+	settings, err := e.Admin.TopicSettings(ctx, admin.AnyBroker, e.Topic)
+	if err := cmp.Or(err, settings[e.Topic].Err); err != nil || !e.Mode.Tiers(settings[e.Topic]) {
+		return err
+	}
+	topic := e.Cluster.Topics[e.Topic]
+	for index := range int32(len(topic.Partitions)) {
+		p := topic.Partition(index)
+		if slices.Contains(e.partitions, p) {
+			continue
+		}
+		start, err := e.LocalStart(ctx, e.LeaderOf(p), p)
+		if err != nil {
+			return fmt.Errorf("the metadata does not know %s, and its leader does not say whether it has been tiered: %w", p, err)
+		}
+		if start > 0 {
+			return fmt.Errorf("the leader of %s has no records before offset %d, and the metadata does not know whether they are stored; "+
+				"see `tierd status` on that broker, and run this again once the partition is served", p, start)
+		}
+	}
+	return nil
 }
 
 func (e *eraser) searchBrokers(ctx context.Context) error {

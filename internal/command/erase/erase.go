@@ -87,7 +87,8 @@ func Run(ctx context.Context, replacer *replace.Replacer, request Request) (_ Re
 	}
 	// The brokers' disks are searched between two rounds, so that no record gets past both by being tiered meanwhile.
 	for _, step := range []func(context.Context) error{
-		e.checkNotHeld, e.eraseStored, e.searchBrokers, e.eraseStored, e.awaitOldSegments, e.searchGarbage, e.searchBackups, e.searchCopies, e.countOldVersions,
+		e.checkNotHeld, e.checkHistoryKnown, e.eraseStored, e.searchBrokers, e.eraseStored,
+		e.awaitOldSegments, e.searchGarbage, e.searchBackups, e.searchCopies, e.countOldVersions,
 	} {
 		if err := step(ctx); err != nil {
 			return e.result, err
