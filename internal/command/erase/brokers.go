@@ -34,6 +34,15 @@ func (l *localRecords) add(other localRecords) {
 	l.newest = max(l.newest, other.newest)
 }
 
+// clusterPartitions returns all partitions of the topic, also those that the metadata does not know.
+func (e *eraser) clusterPartitions() (partitions []segment.Partition) {
+	topic := e.Cluster.Topics[e.Topic]
+	for index := range int32(len(topic.Partitions)) {
+		partitions = append(partitions, topic.Partition(index))
+	}
+	return partitions
+}
+
 // checkHistoryKnown asks the leaders of the partitions that the metadata does not know whether they have dropped records. Without
 // that, lost metadata and a store that shows nothing, being the wrong one or at fault, would pass for a history with nothing to erase.
 func (e *eraser) checkHistoryKnown(ctx context.Context) error {
@@ -41,9 +50,7 @@ func (e *eraser) checkHistoryKnown(ctx context.Context) error {
 	if err := cmp.Or(err, settings[e.Topic].Err); err != nil || !e.Mode.Tiers(settings[e.Topic]) {
 		return err
 	}
-	topic := e.Cluster.Topics[e.Topic]
-	for index := range int32(len(topic.Partitions)) {
-		p := topic.Partition(index)
+	for _, p := range e.clusterPartitions() {
 		if slices.Contains(e.partitions, p) {
 			continue
 		}
@@ -60,11 +67,7 @@ func (e *eraser) checkHistoryKnown(ctx context.Context) error {
 }
 
 func (e *eraser) searchBrokers(ctx context.Context) error {
-	topic := e.Cluster.Topics[e.Topic]
-	var partitions []segment.Partition
-	for index := range int32(len(topic.Partitions)) {
-		partitions = append(partitions, topic.Partition(index))
-	}
+	partitions := e.clusterPartitions()
 	var all localRecords
 	done := 0
 	for found, err := range ordered.Map(ctx, ordered.Of(slices.Values(partitions)), replace.ParallelRewrites, e.searchReplicas) {

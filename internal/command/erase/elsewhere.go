@@ -211,10 +211,10 @@ func (e *eraser) countInBackup(ctx context.Context, finder *recovery.Finder) (to
 		}
 		return counter.dropped, err
 	}
-	topic := e.Cluster.Topics[e.Topic]
-	for index := range int32(len(topic.Partitions)) {
-		e.Progress("searching the backup", int(index), len(topic.Partitions))
-		stretches, err := finder.Stretches(ctx, journal.KeyOf(topic.Partition(index)))
+	partitions := e.clusterPartitions()
+	for done, p := range partitions {
+		e.Progress("searching the backup", done, len(partitions))
+		stretches, err := finder.Stretches(ctx, journal.KeyOf(p))
 		if err != nil {
 			return 0, err
 		}
