@@ -15,15 +15,15 @@ type placedBatch struct {
 	position int64
 }
 
-// findMisplaced returns the positions of the batches, from the window's up to end, whose offset may be what is damaged.
-// It returns none if the damage shows in something else.
-func (s *salvage) findMisplaced(end int64) map[int64]bool {
+// markMisplaced notes the batches, from the window's up to end, whose offset may be what is damaged.
+// It notes none if the damage shows in something else.
+func (s *salvage) markMisplaced(end int64) {
 	if s.isSearching {
-		return nil
+		return
 	}
 	batches, areSound := s.batchesUpTo(end)
 	if !areSound {
-		return nil
+		return
 	}
 	var overlaps []int // Each is the index of a batch that does not come after the one before it.
 	for i := 1; i < len(batches); i++ {
@@ -31,7 +31,6 @@ func (s *salvage) findMisplaced(end int64) map[int64]bool {
 			overlaps = append(overlaps, i)
 		}
 	}
-	misplaced := map[int64]bool{}
 	for i := 1; i < len(batches)-1; i++ {
 		b := batches[i]
 		room := segment.Range{First: batches[i-1].LastOffset + 1, Last: batches[i+1].FirstOffset - 1}
@@ -39,10 +38,9 @@ func (s *salvage) findMisplaced(end int64) map[int64]bool {
 		fitsElsewhere := !fillsRoom && b.LastOffset-b.FirstOffset <= room.Last-room.First
 		explainsOverlaps := !slices.ContainsFunc(overlaps, func(at int) bool { return at != i && at != i+1 })
 		if fitsElsewhere && explainsOverlaps {
-			misplaced[b.position] = true
+			s.misplaced[b.position] = true
 		}
 	}
-	return misplaced
 }
 
 // batchesUpTo returns the batches that begin between the window's position and end, or false if one of them is not sound.

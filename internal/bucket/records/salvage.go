@@ -24,7 +24,7 @@ type Sink interface {
 func Salvage(ctx context.Context, r *rsm.Remains, sink Sink) (isDamaged bool, _ error) {
 	pull, stop := iter.Pull2(r.Log(ctx))
 	defer stop()
-	s := salvage{Remains: r, log: logWindow{pull: pull, end: r.End()}, next: r.StartOffset}
+	s := salvage{Remains: r, log: logWindow{pull: pull, end: r.End()}, next: r.StartOffset, misplaced: map[int64]bool{}}
 	// hasSkipped says that bytes have been skipped since the last batch.
 	var hasSkipped bool
 	for s.next <= r.EndOffset && len(s.log.peek(1)) > 0 {
@@ -67,7 +67,7 @@ type salvage struct {
 	next int64
 	// isSearching says that the window may be inside a batch, where a record's value may look like one.
 	isSearching bool
-	// misplaced has the positions of the batches whose offsets may be wrong, in the damaged part that ends at examinedEnd.
+	// misplaced has the positions of the batches whose offsets may be wrong, in the damaged parts up to examinedEnd.
 	misplaced   map[int64]bool
 	examinedEnd int64
 }
@@ -124,12 +124,11 @@ func (s *salvage) batch() (segment.Batch, []byte) {
 
 // mayBeMisplaced reports whether the offset of b, which is at the window's position, may be what has made its block fail.
 func (s *salvage) mayBeMisplaced(b segment.Batch, trust rsm.Trust) bool {
-	wasMisplaced := s.misplaced[s.log.position]
 	if end := s.log.damagedEnd(int(b.Size)); end > s.examinedEnd {
 		s.examinedEnd = end
-		s.misplaced = s.findMisplaced(end)
+		s.markMisplaced(end)
 	}
-	return trust == rsm.Damaged && (wasMisplaced || s.misplaced[s.log.position])
+	return trust == rsm.Damaged && s.misplaced[s.log.position]
 }
 
 // isPlaced reports whether the offsets of b can be believed, given the bytes after it.
